@@ -1,0 +1,117 @@
+"""A frozen vision transformer: pixels to patch features."""
+
+import hashlib
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from timm.models import VisionTransformer
+from torch import Tensor, nn
+
+from cwlib.devices import Precision, autocast, choose_device, choose_dtype
+from cwlib.errors import CwlibError
+from cwlib.settings import Settings
+
+
+class Backbone:
+    """A pretrained timm ViT that accepts any multiple of its patch size.
+
+    Args:
+        name: A timm model name, such as ``"vit_small_patch16_224.dino"``.
+        final_norm: Take the features after the final LayerNorm and not before it.
+        weights: A local weights file. Without one, ``$CWLIB_WEIGHTS/<name>.safetensors`` is
+            used if it exists, and otherwise timm downloads the weights.
+        device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+        precision: ``"auto"``, ``"float32"`` or ``"bfloat16"``.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        final_norm: bool = False,
+        weights: str | Path | None = None,
+        device: str | torch.device = "auto",
+        precision: Precision = "auto",
+    ) -> None:
+        self.name, self.final_norm = name, final_norm
+        self.device = choose_device(device)
+        self.dtype = choose_dtype(self.device, precision)
+        self.vit = _pretrained(name, weights).eval().requires_grad_(False).to(self.device)
+        if not final_norm:
+            self.vit.norm = nn.Identity()
+        self.patch: int = self.vit.patch_embed.patch_size[0]
+        self.width: int = self.vit.embed_dim
+        config = timm.data.resolve_model_data_config(self.vit)
+        self.mean, self.std = 255 * torch.tensor([config["mean"], config["std"]]).to(self.device)
+
+    @classmethod
+    def of(cls, settings: Settings, given: "Backbone | None" = None, **options: Any) -> "Backbone":
+        """The backbone that a recipe names. One that is ``given`` is checked against it."""
+        if given is None:
+            given = cls(settings.backbone, final_norm=settings.final_norm, **options)
+        if (given.name, given.final_norm) != (settings.backbone, settings.final_norm):
+            raise CwlibError(
+                f"The settings need {settings.backbone} with final_norm={settings.final_norm}, "
+                f"not {given.name} with final_norm={given.final_norm}."
+            )
+        given.check(settings.size, settings.train_size)
+        return given
+
+    def check(self, *sides: int) -> None:
+        """Refuse image sides that do not divide into patches."""
+        if odd := [side for side in sides if side % self.patch]:
+            raise CwlibError(f"{self.name} needs multiples of {self.patch} pixels, not {odd[0]}.")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of all that decides the features: name, weights, layer and precision."""
+        digest = hashlib.sha256(f"{self.name} {self.final_norm} {self.dtype}".encode())
+        for tensor in self.vit.state_dict().values():
+            digest.update(tensor.cpu().contiguous().numpy().data)
+        return digest.hexdigest()[:16]
+
+    @torch.no_grad()
+    def __call__(self, pixels: np.ndarray) -> Tensor:
+        """(B, H, W, 3) uint8 pixels to (B, H / patch, W / patch, D) float32 features."""
+        batch, height, width, _ = pixels.shape
+        self.check(height, width)
+        images = (torch.tensor(pixels, device=self.device) - self.mean) / self.std
+        # A CPU is fastest while the activations fit its cache.
+        chunk = batch if self.device.type == "cuda" else 1600 * self.patch**2 // (height * width)
+        with autocast(self.device, self.dtype):
+            parts = images.permute(0, 3, 1, 2).split(max(chunk, 1))
+            tokens = torch.cat([self.vit.forward_features(part) for part in parts])
+        patches = tokens[:, self.vit.num_prefix_tokens :].float()
+        return patches.unflatten(1, (height // self.patch, width // self.patch))
+
+
+def _pretrained(name: str, weights: str | Path | None) -> VisionTransformer:
+    if not (timm.is_model(name) and name.startswith(("vit_", "deit"))):
+        raise CwlibError(f"{name!r} is not a timm ViT; try 'vit_small_patch16_224.dino'.")
+    if not weights and (folder := os.environ.get("CWLIB_WEIGHTS")):
+        local = Path(folder, f"{name}.safetensors")
+        weights = local if local.exists() else None
+    overlay = {"file": str(weights), "custom_load": False} if weights else None
+    try:
+        vit = timm.create_model(
+            name,
+            pretrained=True,
+            pretrained_cfg_overlay=overlay,
+            num_classes=0,
+            dynamic_img_size=True,
+        )
+    except Exception as error:  # The hub, the file readers and timm share no narrower type.
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise CwlibError(
+            f"Cannot load the pretrained weights of {name} from {weights or 'the hub'} ({cause}). "
+            f"To use a local file, save model.safetensors from https://huggingface.co/timm/{name} "
+            f"as {name}.safetensors in a folder, and set CWLIB_WEIGHTS to that folder."
+        ) from error
+    if not isinstance(vit, VisionTransformer):
+        raise CwlibError(f"{name!r} is not a plain ViT; try 'vit_small_patch16_224.dino'.")
+    return vit

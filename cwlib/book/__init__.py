@@ -1,0 +1,33 @@
+"""What the notebooks need beyond the library. Install the ``book`` extra to use it."""
+
+import ast
+from collections.abc import Sequence
+from pathlib import Path
+
+from cwlib.errors import CwlibError
+
+ROOT = Path(__file__).parents[2]
+RECORDS = ROOT / "book/records"
+
+
+def check_parameters(history: Sequence[str]) -> None:
+    """Fail on a parameter that the notebook does not declare, where papermill only warns.
+
+    Args:
+        history: IPython's ``In``, the source of each cell that has run.
+    """
+    declared: set[str] = set()
+    for source in history:
+        names = {
+            target.id
+            for statement in ast.parse(source).body
+            if isinstance(statement, ast.Assign)
+            for target in statement.targets
+            if isinstance(target, ast.Name)
+        }
+        if source.startswith("# Parameters\n") and (unknown := sorted(names - declared)):
+            raise CwlibError(
+                f"This notebook has no parameter {unknown[0]!r}; "
+                f"it has {', '.join(sorted(declared))}."
+            )
+        declared |= names

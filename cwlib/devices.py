@@ -1,0 +1,42 @@
+"""Where to compute, and in which number format."""
+
+from typing import Literal
+
+import torch
+
+from cwlib.errors import CwlibError
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    """Return the named device. ``"auto"`` is CUDA when present, and otherwise the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = str(name).partition(":")
+    if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
+        raise CwlibError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise CwlibError(f"PyTorch finds no CUDA device '{name}'; use device 'cpu'.")
+    return torch.device(name)
+
+
+def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.dtype:
+    """Return the format for matrix products: bfloat16 only where the hardware has it.
+
+    Emulated bfloat16 is slower than float32, so asking whether it merely runs is not enough.
+    """
+    if precision != "auto":
+        if precision not in ("float32", "bfloat16"):
+            raise CwlibError(f"precision must be auto, float32 or bfloat16, not {precision!r}.")
+        return getattr(torch, precision)
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device)[0] >= 8
+    else:
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Mixed precision in ``dtype``; float32 turns it off."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)

@@ -1,0 +1,124 @@
+"""Photographs as people save them, to 8-bit RGB, and the square views that models see."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+from pillow_heif import register_heif_opener
+
+from cwlib.errors import CwlibError
+
+register_heif_opener()
+
+ImageLike = str | Path | Image.Image | np.ndarray
+SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".heic", ".heif"}
+MAX_PIXELS = 80_000_000
+
+
+def load_image(source: ImageLike, *, upright: bool = True) -> Image.Image:
+    """Return an 8-bit RGB image, with any transparency laid over white.
+
+    Args:
+        source: A path, a PIL image, or an array of shape (H, W) or (H, W, 1, 3 or 4) that holds
+            uint8, uint16, or floats from 0 to 1.
+        upright: Apply the EXIF rotation. Benchmarks draw their labels on the stored pixels, so
+            their loaders turn this off.
+    """
+    if isinstance(source, np.ndarray):
+        source = _from_array(source)
+    if isinstance(source, Image.Image):
+        return _to_rgb(source, upright)
+    try:
+        with Image.open(source) as image:
+            return _to_rgb(image, upright)
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise CwlibError(f"Cannot read the image {source}: {error}") from error
+
+
+def _to_rgb(image: Image.Image, upright: bool) -> Image.Image:
+    if not 0 < image.width * image.height <= MAX_PIXELS:
+        raise CwlibError(
+            f"an image must have 1 to {MAX_PIXELS:,} pixels, not {image.width} x {image.height}."
+        )
+    if upright:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey at 255.
+        image = _from_array(np.asarray(image).clip(0, 65535).astype(np.uint16))
+    elif image.mode == "F":
+        image = _from_array(np.asarray(image))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.size == 0 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
+        raise CwlibError(f"an image must have shape (H, W) or (H, W, 3 or 4), not {array.shape}.")
+    if array.dtype == np.uint16:
+        array = (array >> 8).astype(np.uint8)
+    elif array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
+        array = np.round(array * 255.0).astype(np.uint8)
+    elif array.dtype != np.uint8:
+        raise CwlibError(
+            "an image must hold uint8, uint16 or floats from 0 to 1, "
+            f"not {array.dtype} from {array.min()} to {array.max()}."
+        )
+    return Image.fromarray(array)
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Every image below ``folder``, sorted, without hidden files and macOS archive debris."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in SUFFIXES
+        and not path.is_dir()
+        and not any(p.startswith((".", "__MACOSX")) for p in path.relative_to(folder).parts)
+    )
+
+
+@dataclass(frozen=True)
+class View:
+    """A square window on an image, resized to ``size``. By default, the centre square.
+
+    Attributes:
+        size: Side of the result, in pixels.
+        share: Side of the window, as a share of the image's short side.
+        window: Side of the window in pixels, in place of ``share``. It is padded with zeros
+            where it reaches past the image.
+        x: Position of the window, from 0 (left) to 1 (right).
+        y: Position of the window, from 0 (top) to 1 (bottom).
+        flip: Mirror left and right.
+    """
+
+    size: int
+    share: float = 1.0
+    window: int | None = None
+    x: float = 0.5
+    y: float = 0.5
+    flip: bool = False
+
+    @classmethod
+    def random(cls, size: int, rng: np.random.Generator) -> "View":
+        """The paper's training view: short side to 256, a random crop of 224, a random flip."""
+        x, y, coin = rng.random(3).tolist()
+        return cls(size, share=224 / 256, x=x, y=y, flip=coin < 0.5)
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        """(size, size, 3) uint8."""
+        return self._apply(image, Image.Resampling.BICUBIC)
+
+    def labels(self, labels: np.ndarray) -> np.ndarray:
+        """(H, W) integer labels to (size, size), without mixing them."""
+        return self._apply(Image.fromarray(labels.astype(np.int32)), Image.Resampling.NEAREST)
+
+    def _apply(self, image: Image.Image, resample: Image.Resampling) -> np.ndarray:
+        side = self.window or max(1, round(self.share * min(image.size)))
+        left, top = round(self.x * (image.width - side)), round(self.y * (image.height - side))
+        image = image.crop((left, top, left + side, top + side))
+        image = image.resize((self.size, self.size), resample)
+        return np.array(ImageOps.mirror(image) if self.flip else image)

@@ -1,0 +1,76 @@
+"""Segmentation scores, from 0 to 1, all read from one contingency table."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from cwlib.errors import CwlibError
+
+
+def contingency(truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+    """Entry (t, p) counts the pixels with true label t and predicted label p.
+
+    Row 0 is the background. Pixels whose true label is negative are left out.
+    """
+    if truth.shape != prediction.shape:
+        raise CwlibError(f"The truth has shape {truth.shape}, the prediction {prediction.shape}.")
+    if prediction.min() < 0:
+        raise CwlibError("Predicted labels must be 0 or more.")
+    rows, columns = max(int(truth.max()), 0) + 2, int(prediction.max()) + 1
+    # Ignored pixels land in an extra first row, which is faster than masking them out.
+    cells = (np.maximum(truth, -1, dtype=np.int64) + 1) * columns + prediction
+    return np.bincount(cells.ravel(), minlength=rows * columns).reshape(rows, columns)[1:]
+
+
+def ari(table: np.ndarray) -> float:
+    """The adjusted Rand index (Hubert and Arabie, 1985). Equal partitions score 1."""
+
+    def pairs(counts: np.ndarray) -> int:
+        return int((counts * (counts - 1) // 2).sum())
+
+    both, true, predicted = pairs(table), pairs(table.sum(1)), pairs(table.sum(0))
+    total = pairs(table.sum(keepdims=True))
+    if both == true == predicted:
+        return 1.0
+    chance = true * predicted  # Python's integers, since these products outgrow 64 bits.
+    return 2 * (both * total - chance) / ((true + predicted) * total - 2 * chance)
+
+
+def fg_ari(table: np.ndarray) -> float:
+    """The ARI over the pixels of true objects."""
+    return ari(table[1:])
+
+
+def overlaps(table: np.ndarray) -> np.ndarray:
+    """The IoU of each true label (rows) with each predicted one (columns)."""
+    union = table.sum(1, keepdims=True) + table.sum(0, keepdims=True) - table
+    return table / np.maximum(union, 1)
+
+
+def _object_overlaps(table: np.ndarray) -> np.ndarray:
+    return overlaps(table)[1:][table[1:].any(axis=1)]
+
+
+def mbo(table: np.ndarray) -> float:
+    """Mean best overlap: each true object's best IoU, averaged. NaN if there is no object."""
+    scores = _object_overlaps(table)
+    return float(scores.max(axis=1).mean()) if len(scores) else np.nan
+
+
+def miou(table: np.ndarray) -> float:
+    """Mean IoU of the true objects, matched one to one; an unmatched object scores 0."""
+    scores = _object_overlaps(table)
+    matched = scores[linear_sum_assignment(scores, maximize=True)]
+    return float(matched.sum() / len(scores)) if len(scores) else np.nan
+
+
+def iou(truth: np.ndarray, prediction: np.ndarray) -> float:
+    """Intersection over union of two boolean masks. Two empty masks score 1."""
+    table = contingency(truth.astype(bool), prediction.astype(bool))
+    union = table.sum() - table[0, 0]
+    return float(table[1:, 1:].sum() / union) if union else 1.0
+
+
+def dice(truth: np.ndarray, prediction: np.ndarray) -> float:
+    """Twice the intersection of two boolean masks, over the sum of their areas."""
+    overlap = iou(truth, prediction)
+    return 2 * overlap / (1 + overlap)

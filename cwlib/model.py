@@ -1,0 +1,136 @@
+"""Cyclic Walks: slot attention on frozen features, with a loss and masks."""
+
+import dataclasses
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, normalize
+
+from cwlib import fast, storage, walks
+from cwlib.errors import CwlibError
+from cwlib.settings import Settings
+from cwlib.slots import InitialSlots, SlotAttention
+
+
+class CyclicWalks(nn.Module):
+    """The trainable head. Its methods take (B, h, w, D) grids of backbone features.
+
+    Args:
+        settings: The recipe. Its seed decides the initial weights.
+        width: D, the size of a feature.
+    """
+
+    position_mean: Tensor
+
+    def __init__(self, settings: Settings, width: int) -> None:
+        super().__init__()
+        self.settings, self.width = settings, width
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(settings.seed)
+            self.initial = InitialSlots(settings.slots, width, settings.initial_slots == "learned")
+            self.attention = SlotAttention(width, settings.iterations)
+            self.project_parts, self.project_slots = (
+                nn.Linear(width, width) if settings.project else nn.Identity() for _ in range(2)
+            )
+        self.register_buffer("position_mean", torch.zeros(1, 1, width))
+
+    def parts(self, features: Tensor) -> Tensor:
+        """The (B, N, D) features that the walks use, less their position's mean if ``centre``."""
+        if self.settings.centre:
+            mean = self.position_mean.permute(2, 0, 1)[None]
+            mean = interpolate(mean, features.shape[1:3], mode="bilinear")
+            features = features - mean[0].permute(1, 2, 0)
+        return features.flatten(1, 2)
+
+    def slots(self, parts: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """(B, N, D) parts to (B, K, D) slots. Without a generator, the same on every call."""
+        return fast.slot_attention(self.attention, parts, self.initial(len(parts), generator))
+
+    def steps(self, parts: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+        r""":math:`M_{x,\hat s}^\top` (up) and :math:`M_{\hat s,x}` (down), both (B, K, N)."""
+        parts, slots = self.project_parts(parts), self.project_slots(slots)
+        # Dividing K x N products by the patches' lengths is cheaper than normalising N x D.
+        lengths = parts.norm(dim=-1).clamp_min(1e-12)[:, None]
+        logits = (normalize(slots, dim=-1) @ parts.mT).to(self.position_mean.dtype)
+        logits = logits / (lengths * self.settings.temperature)
+        return logits.softmax(dim=-2), logits.softmax(dim=-1)
+
+    @torch.no_grad()
+    def masks(self, features: Tensor) -> Tensor:
+        """(B, K, h, w): the chance of a step from each patch to each slot."""
+        parts = self.parts(features)
+        up, _ = self.steps(parts, self.slots(parts))
+        return up.unflatten(2, features.shape[1:3])
+
+    def loss(self, features: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        r"""Equation 7, :math:`\alpha L_{wpw} + \beta L_{pwp}`, on the fast path."""
+        settings = self.settings
+        parts, targets = self._draw(features, generator)
+        up, down = self.steps(parts, self.slots(parts, generator))
+        wpw = pwp = up.new_zeros(())
+        if settings.alpha:
+            wpw = -((down * up).sum(dim=-1) + walks.EPSILON).log().mean()
+        if settings.beta:
+            for source, threshold, temperature in targets:
+                unit = normalize(source.detach(), dim=-1)
+                pwp = pwp + fast.parts_whole_parts_loss(up, down, unit, threshold, temperature)
+        return self._weigh(wpw, pwp / len(targets), parts.shape[1])
+
+    def plain_loss(self, features: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """:meth:`loss`, with every matrix written out as the paper states it."""
+        parts, targets = self._draw(features, generator)
+        slots = self.attention(parts, self.initial(len(parts), generator))
+        pair = self.project_parts(parts), self.project_slots(slots), self.settings.temperature
+        identity = torch.eye(self.settings.slots, device=parts.device)
+        goal = torch.stack([walks.target(*source) for source in targets]).mean(dim=0).detach()
+        wpw = walks.cross_entropy(walks.whole_parts_whole(*pair), identity)
+        pwp = walks.cross_entropy(walks.parts_whole_parts(*pair), goal)
+        return self._weigh(wpw, pwp, parts.shape[1])
+
+    def _draw(
+        self, features: Tensor, generator: torch.Generator | None
+    ) -> tuple[Tensor, list[tuple[Tensor, float, float]]]:
+        """This step's parts, and the arguments of each target that is to be averaged."""
+        settings = self.settings
+        batch, height, width, _ = features.shape
+        sources = [self.parts(features)]
+        if settings.position_target:
+            codes = walks.position_codes(height, width, self.width).to(features)
+            sources.append(codes.expand(batch, -1, -1))
+        if 0 < settings.patches < height * width:
+            order = torch.rand(batch, height * width, generator=generator).argsort(dim=1)
+            chosen = order[:, : settings.patches].to(features.device)
+            images = torch.arange(batch, device=features.device)[:, None]
+            sources = [source[images, chosen] for source in sources]
+        temperature = settings.target_temperature or settings.temperature
+        targets = [(sources[0], settings.threshold, temperature)]
+        targets += [(codes, -torch.inf, settings.temperature) for codes in sources[1:]]
+        return sources[0], targets
+
+    def _weigh(self, wpw: Tensor, pwp: Tensor, patches: int) -> Tensor:
+        settings = self.settings
+        if settings.average == "entries":
+            wpw, pwp = wpw / settings.slots, pwp / patches
+        return settings.alpha * wpw + settings.beta * pwp
+
+    def save(self, path: str | Path, *, half: bool = False, overwrite: bool = False) -> None:
+        """Write one safetensors file with the weights (float16 if ``half``) and the settings."""
+        if Path(path).exists() and not overwrite:
+            raise CwlibError(f"{path} exists; choose another name, or remove it first.")
+        state = {key: value.half() if half else value for key, value in self.state_dict().items()}
+        storage.write(Path(path), "model", state, {"settings": dataclasses.asdict(self.settings)})
+
+    @classmethod
+    def load(cls, path: str | Path) -> "CyclicWalks":
+        """Read a file that :meth:`save` wrote, onto the CPU."""
+        tensors, header = storage.read(Path(path), "model")
+        model = cls(Settings().replace(**header["settings"]), tensors["position_mean"].shape[-1])
+        model.restore(tensors)
+        return model
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """``load_state_dict``, for buffers whose shapes come from the training data."""
+        for name, buffer in self.named_buffers():
+            setattr(self, name, buffer.new_empty(state[name].shape))
+        self.load_state_dict(state)

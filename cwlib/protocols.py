@@ -1,0 +1,112 @@
+"""The two protocols for scoring object discovery, and the evaluator that every method shares."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+from tqdm import tqdm
+
+from cwlib import metrics
+from cwlib.backbone import Backbone
+from cwlib.cache import CachedFeatures
+from cwlib.datasets import Sample, Truth
+from cwlib.errors import CwlibError
+from cwlib.images import View
+
+SIDE = 320
+# Side of the centre window in native pixels; None is the image's whole short side.
+WINDOWS = {"standard": None, "authors": 224}
+
+
+@dataclass(frozen=True)
+class Case:
+    """What a method sees of one image.
+
+    Attributes:
+        features: (h, w, D), from the backbone.
+        pixels: (320, 320, 3) uint8, the same window at the size that is scored.
+    """
+
+    features: Tensor
+    pixels: np.ndarray
+
+
+Predict = Callable[[Case], Mapping[str, np.ndarray]]
+
+
+def view(protocol: str, size: int = SIDE) -> View:
+    """The part of an image that a protocol looks at."""
+    if protocol not in WINDOWS:
+        raise CwlibError(f"There is no protocol {protocol!r}; there are {', '.join(WINDOWS)}.")
+    return View(size, window=WINDOWS[protocol])
+
+
+def truth(sample: Sample, protocol: str) -> Truth:
+    """A sample's labels, in the protocol's window."""
+    if sample.truth is None:
+        raise CwlibError(f"{sample.name} has no labels to score against.")
+    full, crop = sample.truth(), view(protocol).labels
+    return Truth(crop(full.instances), crop(full.classes), crop(full.authors))
+
+
+def cases(
+    samples: Sequence[Sample], backbone: Backbone, size: int, protocol: str, progress: bool = False
+) -> Iterator[tuple[Case, Truth]]:
+    """Each image, shown to the backbone at ``size`` pixels, with its truth."""
+    cache = CachedFeatures(backbone, [(s, view(protocol, size)) for s in samples], progress)
+    for sample, features in zip(tqdm(samples, "Scoring", disable=not progress), cache, strict=True):
+        yield Case(features, view(protocol).pixels(sample.image())), truth(sample, protocol)
+
+
+def score(known: Truth, labels: np.ndarray, protocol: str) -> dict[str, float] | None:
+    """One image's scores in percent, and its mask count; ``None`` if the protocol skips it."""
+    if protocol == "authors":
+        table = metrics.contingency(known.authors, labels)
+        overlap = {"mBO": metrics.mbo(table)}
+    else:
+        table = metrics.contingency(known.instances, labels)
+        if not table[1:].any():
+            return None
+        by_class = metrics.contingency(known.classes, labels)
+        overlap = {"mBO-i": metrics.mbo(table), "mBO-c": metrics.mbo(by_class)}
+    scores = {"FG-ARI": metrics.fg_ari(table), **overlap}
+    scores |= {"mIoU": metrics.miou(table), "ARI": metrics.ari(table)}
+    masks = int(np.count_nonzero(np.bincount(labels.ravel())))
+    return {name: 100 * value for name, value in scores.items()} | {"masks": masks}
+
+
+def evaluate(
+    predict: Predict,
+    samples: Sequence[Sample],
+    backbone: Backbone,
+    size: int,
+    protocol: str = "standard",
+    progress: bool = True,
+) -> dict[str, dict[str, float]]:
+    """Mean scores of one or more methods.
+
+    Args:
+        predict: Maps a :class:`Case` to ``{method name: (320, 320) integer labels}``.
+        samples: Labelled images.
+        backbone: Makes the features, which are cached.
+        size: Side of the backbone's input.
+        protocol: ``"standard"`` or ``"authors"``.
+        progress: Show progress bars.
+
+    Returns:
+        For each method, the means of :func:`score`, and the number of images ``scored``.
+    """
+    rows = defaultdict(list)
+    for case, known in cases(samples, backbone, size, protocol, progress):
+        for method, labels in predict(case).items():
+            if scores := score(known, labels, protocol):
+                rows[method].append(scores)
+    if not rows:
+        raise CwlibError("No image has an object to score.")
+    return {
+        method: {name: float(np.nanmean([row[name] for row in table])) for name in table[0]}
+        | {"scored": len(table)}
+        for method, table in rows.items()
+    }

@@ -1,0 +1,162 @@
+"""Every choice that shapes a model, and the named recipes."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, get_args, get_origin
+
+from cwlib.errors import CwlibError
+
+
+@dataclass(frozen=True)
+class Settings:
+    r"""One recipe. The defaults are the authors' released settings for PASCAL VOC.
+
+    Attributes:
+        backbone: The frozen timm ViT.
+        final_norm: Take features after the ViT's final LayerNorm.
+        size: Side of the images that masks are made from, in pixels.
+        train_size: Side of the training views.
+        views: Random views of each image, computed once and cached. With 0, every step runs the
+            backbone on fresh views, as the paper does.
+        patches: Patches drawn from each view in a step; 0 takes all.
+        centre: Subtract the training mean at each patch position from the features.
+        slots: The number of slots, :math:`K`.
+        iterations: Rounds of slot attention.
+        initial_slots: Drawn from one learned Gaussian, or one learned vector each.
+        project: Pass features and slots through a linear layer before the walks.
+        temperature: :math:`\tau` of the walks.
+        target_temperature: :math:`\tau_S` of the target; ``None`` follows ``temperature``.
+        threshold: :math:`\gamma`. At -1 or below every pair of patches is alike; at 1 or above
+            a patch is only like itself.
+        position_target: Average the target with one made from position codes.
+        alpha: Weight of the whole-parts-whole loss.
+        beta: Weight of the parts-whole-parts loss.
+        average: Average cross-entropy over a matrix's rows, or over all its entries, which
+            divides the two losses by :math:`K` and :math:`N`.
+        steps: Optimiser steps.
+        batch_size: Views in a step.
+        learning_rate: Its value before warm-up and decay.
+        weight_decay: AdamW's; with 0 the optimiser is Adam.
+        warmup: Steps of linear warm-up.
+        decay: Halve the rate every ``half_life`` steps, or follow a cosine to zero.
+        half_life: In steps.
+        clip: Scale the gradient so that its largest entry, or its norm, is at most 1.
+        seed: Decides the initial weights, the order of the views and every random draw.
+    """
+
+    backbone: str = "vit_small_patch8_224.dino"
+    final_norm: bool = False
+    size: int = 224
+    train_size: int = 224
+    views: int = 0
+    patches: int = 0
+    centre: bool = False
+
+    slots: int = 4
+    iterations: int = 3
+    initial_slots: Literal["gaussian", "learned"] = "gaussian"
+    project: bool = False
+
+    temperature: float = 0.1
+    target_temperature: float | None = None
+    threshold: float = 0.7
+    position_target: bool = False
+    alpha: float = 1.0
+    beta: float = 100.0
+    average: Literal["entries", "rows"] = "entries"
+
+    steps: int = 250_000
+    batch_size: int = 128
+    learning_rate: float = 4e-4
+    weight_decay: float = 0.0
+    warmup: int = 5_000
+    decay: Literal["exponential", "cosine"] = "exponential"
+    half_life: int = 50_000
+    clip: Literal["largest", "norm"] = "largest"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = _typed(field.name, getattr(self, field.name), field.type)
+            if field.name == "threshold":
+                value = max(value, -1.0)  # The paper's -inf, which JSON cannot hold.
+            if isinstance(value, int | float) and not isinstance(value, bool):
+                _check_range(field.name, value)
+            object.__setattr__(self, field.name, value)
+        if self.alpha == self.beta == 0:
+            raise CwlibError("alpha and beta are both 0, which leaves nothing to learn from.")
+
+    def replace(self, **changes: Any) -> "Settings":
+        """A copy with some settings changed. An unknown name is an error."""
+        known = [field.name for field in dataclasses.fields(self)]
+        if unknown := sorted(changes.keys() - known):
+            raise CwlibError(f"There is no setting {unknown[0]!r}; there are {', '.join(known)}.")
+        return dataclasses.replace(self, **changes)
+
+
+_POSITIVE = {"size", "train_size", "slots", "iterations", "temperature", "target_temperature"}
+_POSITIVE |= {"steps", "batch_size", "learning_rate", "half_life"}
+
+
+def _typed(name: str, value: Any, kind: Any) -> Any:
+    if get_origin(kind) is Literal:
+        if value not in get_args(kind):
+            raise CwlibError(f"{name} must be one of {get_args(kind)}, not {value!r}.")
+    elif type(value) is int and isinstance(1.0, kind):
+        return float(value)  # So that 1 and 1.0 name the same run.
+    elif not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+        raise CwlibError(f"{name} must be {getattr(kind, '__name__', kind)}, not {value!r}.")
+    return value
+
+
+def _check_range(name: str, value: float) -> None:
+    if not math.isfinite(value):
+        raise CwlibError(f"{name} must be finite, not {value}.")
+    if name in _POSITIVE and value <= 0:
+        raise CwlibError(f"{name} must be more than 0, not {value}.")
+    if name != "threshold" and value < 0:
+        raise CwlibError(f"{name} must be 0 or more, not {value}.")
+
+
+_FOREGROUND = Settings(slots=2, size=128, train_size=128, beta=10)
+_MOVI = Settings(alpha=0, position_target=True)
+
+PAPER = {
+    "voc": Settings(),
+    "coco": Settings(slots=7, alpha=0.1),
+    "cocostuff": Settings(slots=11, alpha=0.1),
+    **dict.fromkeys(("birds", "dogs", "cars", "flowers"), _FOREGROUND),
+    "movi-c": _MOVI.replace(slots=10),
+    "movi-e": _MOVI.replace(slots=11),
+}
+
+
+def preset(recipe: str, dataset: str = "voc", **changes: Any) -> Settings:
+    """A named recipe, with any changes.
+
+    Args:
+        recipe: ``"paper"`` follows the authors' released code. ``"as-written"`` follows the
+            paper's text where the two differ.
+        dataset: Selects the authors' slots and loss weights. Generated scenes and folders, which
+            they did not use, take those of VOC.
+        **changes: Fields of :class:`Settings`.
+    """
+    name = "voc" if dataset in ("scenes", "folder") else dataset
+    if name not in PAPER:
+        raise CwlibError(f"There is no preset for {dataset!r}; there are {', '.join(PAPER)}.")
+    released = PAPER[name]
+    recipes = {
+        "paper": released,
+        "as-written": released.replace(
+            slots={"movi-c": 11, "movi-e": 24}.get(name, released.slots),
+            project=True,
+            target_temperature=1.0,
+            position_target=False,
+            weight_decay=0.01,  # The paper names AdamW alone; this is PyTorch's default.
+            clip="norm",
+        ),
+    }
+    if recipe not in recipes:
+        raise CwlibError(f"There is no recipe {recipe!r}; there are {', '.join(recipes)}.")
+    return recipes[recipe].replace(**changes)
