@@ -71,7 +71,9 @@ def trained():
 def curve():
     run = trained()
     spans = np.array_split(np.arange(settings.steps), min(settings.steps, 100))
-    losses = {int(span[-1]) + 1: round(float(np.take(run.losses, span).mean()), 5) for span in spans}
+    losses = {
+        int(span[-1]) + 1: round(float(np.take(run.losses, span).mean()), 5) for span in spans
+    }
     return {"training_seconds": round(run.seconds, 1), "losses": losses}
 
 

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+# In a conda environment made from environment.yml, pass VENV=$CONDA_PREFIX.
+VENV ?= .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+INSTALLED := $(VENV)/.cwlib-installed
+
+.PHONY: book notebooks html test lint install
+
+book: notebooks ## Execute the chapters and write _build/html/index.html
+	$(MAKE) html
+
+notebooks: $(INSTALLED)
+	python -m cwlib.book.notebooks
+
+# Sphinx skips unchanged pages, so only a clean build reports every warning.
+html: $(INSTALLED)
+	rm -rf _build
+	jupyter-book build . -W --keep-going -q
+
+test: lint html ## Lint, types, pytest and nbval
+	pytest
+
+lint: $(INSTALLED)
+	ruff check .
+	ruff format --check .
+	mypy
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet $(PIP_ARGS) --editable ".[test]"
+	touch $@

@@ -1,0 +1,88 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+from torch.testing import assert_close
+
+from cwlib.backbone import Backbone
+from cwlib.devices import choose_device, choose_dtype
+from cwlib.errors import CwlibError
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (2, 48, 80, 3), dtype=np.uint8)
+
+
+@pytest.fixture(scope="module")
+def reference(backbone):
+    return timm.create_model(backbone.name, pretrained=True, dynamic_img_size=True).eval()
+
+
+@pytest.mark.parametrize("final_norm", [False, True])
+def test_features_match_timm_at_any_size(backbone, reference, final_norm):
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+    images = ((torch.tensor(PIXELS) / 255 - mean) / std).permute(0, 3, 1, 2)
+    (expected,) = reference.forward_intermediates(
+        images, indices=1, norm=final_norm, intermediates_only=True
+    )
+    ours = Backbone(backbone.name, final_norm=final_norm, device="cpu", precision="float32")
+    assert_close(ours(PIXELS), expected.permute(0, 2, 3, 1), atol=1e-3, rtol=1e-3)
+    assert (ours.fingerprint == backbone.fingerprint) != final_norm
+
+
+def test_local_weights_are_used_and_change_the_fingerprint(
+    backbone, reference, tmp_path, monkeypatch
+):
+    state = reference.state_dict() | {"cls_token": torch.ones(1, 1, 384)}
+    save_file(state, tmp_path / f"{backbone.name}.safetensors")
+    monkeypatch.setenv("CWLIB_WEIGHTS", str(tmp_path))
+    local = Backbone(backbone.name, device="cpu", precision="float32")
+    assert local.vit.cls_token.eq(1).all()
+    assert local.fingerprint != backbone.fingerprint
+
+
+def test_incomplete_weights_stop_the_run(backbone, reference, tmp_path):
+    state = reference.state_dict()
+    del state["blocks.3.mlp.fc1.weight"]
+    save_file(state, path := tmp_path / "partial.safetensors")
+    with pytest.raises(CwlibError, match="CWLIB_WEIGHTS"):
+        Backbone(backbone.name, weights=path)
+
+
+def test_no_network_and_no_weights_says_how_to_supply_them(backbone, tmp_path):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path), "CWLIB_WEIGHTS": ""}
+    code = f"from cwlib.backbone import Backbone; Backbone({backbone.name!r})"
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | offline, capture_output=True, text=True
+    )
+    assert done.returncode == 1
+    assert "set CWLIB_WEIGHTS" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("name", ["resnet18", "vit_tiny_typo", "vit_small_patch16_224.typo"])
+def test_unknown_backbones_are_refused(name):
+    with pytest.raises(CwlibError, match=name):
+        Backbone(name)
+
+
+def test_a_backbone_must_fit_the_settings(backbone, tiny):
+    with pytest.raises(CwlibError, match="multiples of 16"):
+        Backbone.of(tiny.replace(size=50), backbone)
+    with pytest.raises(CwlibError, match="final_norm=True"):
+        Backbone.of(tiny.replace(final_norm=True), backbone)
+
+
+@pytest.mark.parametrize("name", ["cuda:99", "gpu", "cuda:x"])
+def test_absent_devices_are_refused(name):
+    with pytest.raises(CwlibError, match=name):
+        choose_device(name)
+
+
+@pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_bfloat16_is_chosen_only_where_it_is_native(native, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8 if native else 7, 5))
+    assert choose_dtype(torch.device("cpu")) == choose_dtype(torch.device("cuda")) == dtype

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from torch.testing import assert_close
+
+from cwlib.cache import CachedFeatures, cache_root, render
+from cwlib.datasets import Sample
+from cwlib.images import View
+
+
+def stored():
+    return {path: path.stat().st_mtime_ns for path in cache_root().rglob("*.npy")}
+
+
+def test_cached_features_are_the_backbones(backbone, scenes):
+    items = [(sample, View(48, share=0.5, x=0.2)) for sample in scenes]
+    cached = CachedFeatures(backbone, items).read([3, 0])
+    assert_close(cached, backbone(render(items))[[3, 0]], atol=1e-3, rtol=1e-3)
+
+
+def test_entries_follow_content_and_view_but_not_names(backbone, scenes, tmp_path):
+    def cache(name, scene, view):
+        scene.image().save(tmp_path / name)
+        CachedFeatures(backbone, [(Sample(name, tmp_path / name), view)])
+        return stored()
+
+    first = cache("a.png", scenes[0], View(32))
+    assert cache("renamed.png", scenes[0], View(32)) == first
+    assert len(cache("a.png", scenes[1], View(32))) == 2
+    assert len(cache("a.png", scenes[1], View(32, flip=True))) == 3
+
+
+def test_a_full_disk_leaves_no_partial_entry(backbone, scenes, monkeypatch):
+    def fail(path, _):
+        path.write_bytes(b"\x93NUMPY")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(np, "save", fail)
+    with pytest.raises(OSError, match="No space"):
+        CachedFeatures(backbone, [(scenes[0], View(32))])
+    assert not stored()

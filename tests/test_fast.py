@@ -1,0 +1,90 @@
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from cwlib import fast
+from cwlib.model import CyclicWalks
+from cwlib.settings import preset
+
+RECIPES = {
+    "released": preset("paper"),
+    "as written": preset("as-written"),
+    "position target": preset("paper", "movi-c", patches=23),
+    "rows": preset("paper", average="rows", initial_slots="learned", slots=3, iterations=2),
+    "no threshold": preset("paper", threshold=-float("inf"), temperature=0.07),
+    "threshold of one": preset("paper", threshold=1),
+    "one walk": preset("paper", beta=0),
+    "one slot": preset("paper", slots=1),
+}
+
+
+def clustered(batch, height, width, depth):
+    """Features round a few centres, so that the threshold keeps some pairs and drops others."""
+    centres = torch.randn(4, depth, dtype=torch.float64)
+    features = centres[torch.randint(4, (batch, height, width))]
+    return features + 0.6 * torch.randn_like(features)
+
+
+def value_and_gradients(model, loss, features):
+    value = loss(features, torch.Generator().manual_seed(3))
+    return [value, *torch.autograd.grad(value, list(model.parameters()))]
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_fast_path_matches_the_equations(recipe, tiled, monkeypatch):
+    if tiled:
+        monkeypatch.setattr(fast, "TILE_ROWS", 10)
+        monkeypatch.setitem(fast.TILE_ENTRIES, "cpu", 900)
+    model = CyclicWalks(RECIPES[recipe], 12).double()
+    with torch.no_grad():  # LayerNorms start as the identity, which would hide mistakes.
+        for parameter in model.parameters():
+            parameter += 0.2 * torch.randn_like(parameter)
+    features = clustered(5, 5, 7, 12)
+    assert_close(
+        value_and_gradients(model, model.loss, features),
+        value_and_gradients(model, model.plain_loss, features),
+        rtol=1e-9,
+        atol=1e-11,
+    )
+
+
+def test_bfloat16_stays_close_to_float32():
+    model = CyclicWalks(preset("paper", target_temperature=0.3), 64)
+    features = clustered(3, 5, 7, 64).float()
+    exact = torch.cat([g.flatten() for g in value_and_gradients(model, model.loss, features)])
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = model.loss(features, torch.Generator().manual_seed(3))
+    gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*model.parameters()])])
+    assert loss.item() == pytest.approx(exact[0].item(), rel=0.01)
+    assert torch.cosine_similarity(gradient, exact[1:], dim=0) > 0.99
+
+
+def test_features_that_need_a_gradient_get_it():
+    model = CyclicWalks(preset("paper"), 12).double()
+    features = clustered(2, 3, 5, 12).requires_grad_()
+    fast_path, plain = (
+        torch.autograd.grad(loss(features), features) for loss in (model.loss, model.plain_loss)
+    )
+    assert_close(fast_path, plain)
+
+
+class Largest(TorchDispatchMode):
+    entries = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.entries = max(self.entries, result.numel())
+        return result
+
+
+def test_no_tensor_has_a_row_and_a_column_for_every_patch():
+    model, features = CyclicWalks(preset("paper"), 8), torch.randn(1, 40, 40, 8)
+    with Largest() as tiled:
+        model.loss(features).backward()
+    with Largest() as plain:
+        model.plain_loss(features).backward()
+    assert plain.entries >= 1600**2
+    assert tiled.entries <= fast.TILE_ROWS * 1600

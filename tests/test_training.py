@@ -1,0 +1,94 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from cwlib.batches import Batches
+from cwlib.cache import cache_root
+from cwlib.errors import CwlibError
+from cwlib.model import CyclicWalks
+from cwlib.settings import preset
+from cwlib.training import Run, learning_rate, train
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+def test_schedules_by_hand():
+    paper = preset("paper")
+    assert learning_rate(paper, 2_499) == pytest.approx(2e-4 * 0.5 ** (2_499 / 50_000))
+    assert learning_rate(paper, 100_000) == pytest.approx(1e-4)
+    assert learning_rate(paper.replace(decay="cosine"), 125_000) == pytest.approx(2e-4)
+
+
+@pytest.mark.parametrize("change", [{}, {"views": 0}, {"centre": True, "patches": 5}])
+def test_a_resumed_run_ends_exactly_as_an_unbroken_one(tiny, scenes, backbone, tmp_path, change):
+    arguments, path = (tiny.replace(**change), scenes, backbone), tmp_path / "run"
+    unbroken = train(*arguments)
+    with pytest.raises(KeyboardInterrupt):
+        train(*arguments, checkpoint=path, checkpoint_seconds=0, watch=interrupt)
+    seen = []
+    resumed = train(*arguments, checkpoint=path, watch=lambda run: seen.append(len(run.losses)))
+    assert seen == [20]
+    assert resumed.losses == unbroken.losses
+    assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_checkpoint_is_only_used_by_its_own_run(tiny, scenes, backbone, tmp_path):
+    first = train(tiny, scenes, backbone, checkpoint=tmp_path / "run")
+    for settings, samples in [(tiny.replace(seed=1), scenes), (tiny, scenes[1:])]:
+        with pytest.raises(CwlibError, match="other settings"):
+            train(settings, samples, backbone, checkpoint=tmp_path / "run")
+    longer = train(tiny.replace(steps=25), scenes, backbone, checkpoint=tmp_path / "run")
+    assert (longer.losses[:20], len(longer.losses)) == (first.losses, 25)
+
+
+def test_training_lowers_the_loss(tiny, scenes, backbone):
+    features = next(Batches(scenes, backbone, tiny, False).epoch())
+    trained = train(tiny, scenes, backbone).model
+    assert trained.loss(features) < 0.95 * CyclicWalks(tiny, 384).loss(features)
+
+
+@pytest.mark.parametrize("change", [{"project": True}, {"initial_slots": "learned", "alpha": 0}])
+def test_every_parameter_gets_a_gradient(tiny, change):
+    model = CyclicWalks(tiny.replace(**change), 13)
+    model.loss(torch.randn(2, 3, 5, 13)).backward()
+    # That bias moves all slots' scores alike, which the softmax over slots cancels.
+    silent = {name for name, p in model.named_parameters() if p.grad.abs().max() < 1e-6}
+    assert silent <= {"attention.norm_slots.bias"}
+
+
+def test_seeds_and_slot_counts_share_the_cache(tiny, scenes, backbone):
+    runs = [train(tiny.replace(steps=1, seed=s, slots=2 + s), scenes, backbone) for s in (0, 1)]
+    assert runs[0].losses != runs[1].losses
+    assert len(list(cache_root().rglob("*.npy"))) == 10
+
+
+@pytest.mark.parametrize(("views", "distinct"), [(1, 5), (0, 10)])
+def test_an_epoch_shows_each_image_once_and_fresh_views_differ(
+    tiny, scenes, backbone, views, distinct
+):
+    batches = Batches(scenes, backbone, tiny.replace(views=views, batch_size=5), False)
+    first, second = (torch.cat([*batches.step(step)]) for step in (0, 1))
+    assert len(first.unique(dim=0)) == 5
+    assert len(torch.cat([first, second]).unique(dim=0)) == distinct
+
+
+def test_chunks_add_up_to_the_batch_and_the_gradient_is_clipped():
+    settings = preset("paper", batch_size=5, initial_slots="learned", beta=1e6)
+    features = torch.randn(5, 3, 4, 8).double()
+    runs = [Run(CyclicWalks(settings, 8).double()) for _ in range(2)]
+    assert_close(runs[0].step(0, [features]), runs[1].step(0, features.split(2)))
+    whole, chunked = (torch.cat([p.grad.flatten() for p in r.model.parameters()]) for r in runs)
+    assert_close(whole, chunked)
+    assert whole.abs().max() == pytest.approx(1)
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tiny, scenes, backbone, tmp_path):
+    def spoil(run):
+        run.model.initial.mean.data.fill_(torch.nan)
+
+    options = {"checkpoint": tmp_path / "run", "checkpoint_seconds": 0}
+    with pytest.raises(CwlibError, match="finite by step 20"):
+        train(tiny, scenes, backbone, watch=spoil, **options)
+    assert train(tiny, scenes, backbone, **options).losses == train(tiny, scenes, backbone).losses
