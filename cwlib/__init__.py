@@ -1,0 +1,44 @@
+"""Find objects in photographs without labels.
+
+The names below load on first use, so that importing cwlib does not wait for PyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cwlib.errors import CwlibError
+from cwlib.settings import Settings, preset
+
+if TYPE_CHECKING:
+    from cwlib.model import CyclicWalks
+    from cwlib.result import Segmentation
+    from cwlib.segmenter import Segmenter, segment
+    from cwlib.semantic import categorise
+    from cwlib.training import train
+
+__all__ = [
+    "CwlibError",
+    "CyclicWalks",
+    "Segmentation",
+    "Segmenter",
+    "Settings",
+    "categorise",
+    "preset",
+    "segment",
+    "train",
+]
+
+_MODULES = {
+    "CyclicWalks": "model",
+    "Segmentation": "result",
+    "Segmenter": "segmenter",
+    "categorise": "semantic",
+    "segment": "segmenter",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cwlib' has no attribute {name!r}")
+    return getattr(import_module(f"cwlib.{_MODULES[name]}"), name)

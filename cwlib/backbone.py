@@ -16,6 +16,9 @@ from cwlib.devices import Precision, autocast, choose_device, choose_dtype
 from cwlib.errors import CwlibError
 from cwlib.settings import Settings
 
+# Counted from the end. On the tuning splits, these tell touching objects apart best in DINOv2.
+ATTENTION_BLOCKS = (-4, -2, -1)
+
 
 class Backbone:
     """A pretrained timm ViT that accepts any multiple of its patch size.
@@ -78,16 +81,55 @@ class Backbone:
     @torch.no_grad()
     def __call__(self, pixels: np.ndarray) -> Tensor:
         """(B, H, W, 3) uint8 pixels to (B, H / patch, W / patch, D) float32 features."""
+        with autocast(self.device, self.dtype):
+            tokens = torch.cat([self.vit.forward_features(part) for part in self._images(pixels)])
+        return self._grid(tokens, pixels)
+
+    @torch.no_grad()
+    def attend(self, pixels: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The features, and where the ViT's self-attention looks among the N patches.
+
+        The attention is (B, 1 + N, N), averaged over heads, and each row has a mean of 1. Row 0
+        is the class token's in the last block. The others are the patches', averaged over
+        ``ATTENTION_BLOCKS``.
+        """
+        before = [len(self.vit.blocks) + index - 1 for index in ATTENTION_BLOCKS]
+        features, attention = [], []
+        for part in self._images(pixels):
+            with autocast(self.device, self.dtype):
+                tokens, inputs = self.vit.forward_intermediates(
+                    part, before, return_prefix_tokens=True, output_fmt="NLC"
+                )
+                maps = [
+                    self._attention(self.vit.blocks[index], torch.cat([prefix[:, :1], patches], 1))
+                    for index, (patches, prefix) in zip(ATTENTION_BLOCKS, inputs, strict=True)
+                ]
+            mean = sum(maps[:-1], maps[-1]) / len(maps)
+            features.append(tokens)
+            attention.append(torch.cat([maps[-1][:, :1], mean[:, 1:]], 1) * mean.shape[-1])
+        return self._grid(torch.cat(features), pixels), torch.cat(attention)
+
+    def _attention(self, block: Any, tokens: Tensor) -> Tensor:
+        layer = block.attn
+        projected = layer.qkv(block.norm1(tokens)).unflatten(-1, (3, layer.num_heads, -1))
+        queries, keys, _ = projected.permute(2, 3, 0, 1, 4)  # (heads, B, 1 + N, D / heads)
+        queries, keys = layer.q_norm(queries) * layer.scale, layer.k_norm(keys[:, :, 1:])
+        total = torch.zeros(*tokens.shape[:2], keys.shape[2], device=self.device)
+        for query, key in zip(queries, keys, strict=True):
+            total += (query @ key.mT).float().softmax(dim=-1)
+        return total / layer.num_heads
+
+    def _images(self, pixels: np.ndarray) -> tuple[Tensor, ...]:
         batch, height, width, _ = pixels.shape
         self.check(height, width)
         images = (torch.tensor(pixels, device=self.device) - self.mean) / self.std
         # A CPU is fastest while the activations fit its cache.
         chunk = batch if self.device.type == "cuda" else 1600 * self.patch**2 // (height * width)
-        with autocast(self.device, self.dtype):
-            parts = images.permute(0, 3, 1, 2).split(max(chunk, 1))
-            tokens = torch.cat([self.vit.forward_features(part) for part in parts])
+        return images.permute(0, 3, 1, 2).split(max(chunk, 1))
+
+    def _grid(self, tokens: Tensor, pixels: np.ndarray) -> Tensor:
         patches = tokens[:, self.vit.num_prefix_tokens :].float()
-        return patches.unflatten(1, (height // self.patch, width // self.patch))
+        return patches.unflatten(1, (pixels.shape[1] // self.patch, -1))
 
 
 def _pretrained(name: str, weights: str | Path | None) -> VisionTransformer:

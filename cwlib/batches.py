@@ -1,6 +1,7 @@
 """The features of each training step, from the cache or from fresh views."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -52,10 +53,10 @@ class Batches:
         if self.backbone.device.type == "cpu":
             # Larger tensors come fresh from the kernel each time, and page faults then dominate.
             patches = (self.settings.train_size // self.backbone.patch) ** 2
-            size = max(1, 2_500_000 // (patches * self.backbone.width))
+            size = math.ceil(size / math.ceil(size * patches * self.backbone.width / 2_500_000))
         for start in range(0, len(places), size):
             chunk = places[start : start + size]
-            if self.cache:
+            if self.cache is not None:
                 yield self.cache.read([index for _, index in chunk])
             else:
                 chosen = [(self.samples[index], epoch) for epoch, index in chunk]

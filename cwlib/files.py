@@ -1,10 +1,17 @@
-"""Writes that either complete or leave the old file untouched."""
+"""Where the cache lives, and writes that either complete or leave the old file untouched."""
 
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def cache_root() -> Path:
+    """``$CWLIB_CACHE``, or the user's cache folder."""
+    return Path(os.environ.get("CWLIB_CACHE") or user_cache_path("cwlib"))
 
 
 @contextmanager

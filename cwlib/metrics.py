@@ -1,5 +1,7 @@
 """Segmentation scores, from 0 to 1, all read from one contingency table."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
@@ -74,3 +76,21 @@ def dice(truth: np.ndarray, prediction: np.ndarray) -> float:
     """Twice the intersection of two boolean masks, over the sum of their areas."""
     overlap = iou(truth, prediction)
     return 2 * overlap / (1 + overlap)
+
+
+def semantic(
+    truths: Iterable[np.ndarray], predictions: Iterable[np.ndarray]
+) -> tuple[float, float]:
+    """mIoU and pixel accuracy from one table pooled over all images, for labels up to 255.
+
+    The background is a class. Clusters are matched to classes one to one, so as to maximise the
+    mIoU. Classes that never occur are left out.
+    """
+    table = np.zeros((256, 256), np.int64)
+    for truth, prediction in zip(truths, predictions, strict=True):
+        counts = contingency(truth, prediction)
+        table[: len(counts), : counts.shape[1]] += counts
+    table = table[table.any(axis=1)]
+    scores = overlaps(table)
+    match = linear_sum_assignment(scores, maximize=True)
+    return float(scores[match].mean()), float(table[match].sum() / table.sum())

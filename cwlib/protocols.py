@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
@@ -26,11 +27,13 @@ class Case:
 
     Attributes:
         features: (h, w, D), from the backbone.
-        pixels: (320, 320, 3) uint8, the same window at the size that is scored.
+        image: 320 x 320, the same window at the size that is scored.
+        attention: (1 + N, N), from the backbone, if it was asked for.
     """
 
     features: Tensor
-    pixels: np.ndarray
+    image: Image.Image
+    attention: Tensor | None = None
 
 
 Predict = Callable[[Case], Mapping[str, np.ndarray]]
@@ -52,12 +55,20 @@ def truth(sample: Sample, protocol: str) -> Truth:
 
 
 def cases(
-    samples: Sequence[Sample], backbone: Backbone, size: int, protocol: str, progress: bool = False
+    samples: Sequence[Sample],
+    backbone: Backbone,
+    size: int,
+    protocol: str,
+    progress: bool = False,
+    attention: bool = False,
 ) -> Iterator[tuple[Case, Truth]]:
     """Each image, shown to the backbone at ``size`` pixels, with its truth."""
-    cache = CachedFeatures(backbone, [(s, view(protocol, size)) for s in samples], progress)
-    for sample, features in zip(tqdm(samples, "Scoring", disable=not progress), cache, strict=True):
-        yield Case(features, view(protocol).pixels(sample.image())), truth(sample, protocol)
+    items = [(sample, view(protocol, size)) for sample in samples]
+    cache = CachedFeatures(backbone, items, progress, attention)
+    for index, sample in enumerate(tqdm(samples, "Scoring", disable=not progress)):
+        looks = cache.attention([index])[0] if attention else None
+        image = Image.fromarray(view(protocol).pixels(sample.image()))
+        yield Case(cache.read([index])[0], image, looks), truth(sample, protocol)
 
 
 def score(known: Truth, labels: np.ndarray, protocol: str) -> dict[str, float] | None:
@@ -84,6 +95,7 @@ def evaluate(
     size: int,
     protocol: str = "standard",
     progress: bool = True,
+    attention: bool = False,
 ) -> dict[str, dict[str, float]]:
     """Mean scores of one or more methods.
 
@@ -94,12 +106,13 @@ def evaluate(
         size: Side of the backbone's input.
         protocol: ``"standard"`` or ``"authors"``.
         progress: Show progress bars.
+        attention: Give each case the backbone's attention too.
 
     Returns:
         For each method, the means of :func:`score`, and the number of images ``scored``.
     """
     rows = defaultdict(list)
-    for case, known in cases(samples, backbone, size, protocol, progress):
+    for case, known in cases(samples, backbone, size, protocol, progress, attention):
         for method, labels in predict(case).items():
             if scores := score(known, labels, protocol):
                 rows[method].append(scores)

@@ -1,26 +1,18 @@
-"""Result records: one small JSON file for each measurement, named by all that decides it."""
+"""Result records: one small JSON file for each measurement."""
 
-import dataclasses
-import hashlib
 import json
 import os
 import platform
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from cwlib import protocols
 from cwlib.backbone import Backbone
-from cwlib.datasets import Sample
 from cwlib.errors import CwlibError
 from cwlib.files import atomic
-from cwlib.settings import Settings
 
 VERSION = 1
 
@@ -51,78 +43,3 @@ def read(path: Path) -> dict[str, Any]:
     if newer:
         raise CwlibError(f"{path} has record format {record['version']}; upgrade cwlib.")
     return record
-
-
-def key(settings: Settings, *parts: object) -> str:
-    """A short digest of a recipe and anything else that decides a result.
-
-    Settings at their defaults are left out, so that adding a setting renames nothing.
-    """
-    defaults = dataclasses.asdict(Settings())
-    changed = {k: v for k, v in dataclasses.asdict(settings).items() if v != defaults[k]}
-    return hashlib.sha256(json.dumps([changed, parts], sort_keys=True).encode()).hexdigest()[:10]
-
-
-@dataclass
-class Split:
-    """Named images: the ``split`` of a ``dataset``."""
-
-    dataset: str
-    split: str
-    samples: Sequence[Sample]
-
-    @cached_property
-    def description(self) -> dict[str, Any]:
-        """Names, the image count and a digest of the images' content."""
-        digest = hashlib.sha256("".join(sample.digest for sample in self.samples).encode())
-        counted = {"images": len(self.samples), "digest": digest.hexdigest()[:16]}
-        return {"dataset": self.dataset, "split": self.split, **counted}
-
-    @cached_property
-    def labels(self) -> str:
-        """A digest of the labels."""
-        digest = hashlib.sha256()
-        for known in (sample.truth() for sample in self.samples if sample.truth):
-            for labels in (known.instances, known.classes, known.authors):
-                digest.update(labels.tobytes())
-        return digest.hexdigest()[:16]
-
-
-@dataclass
-class Experiment:
-    """One recipe trained on one set of images, whose results go to ``folder / name``."""
-
-    folder: Path
-    name: str
-    recipe: str
-    settings: Settings
-    backbone: Backbone
-    training: Split
-
-    @property
-    def run(self) -> str:
-        """A name for this run's checkpoint and model, which any change to its inputs changes."""
-        inputs = self.backbone.fingerprint, self.training.description["digest"]
-        return f"run-{key(self.settings, *inputs)}"
-
-    def record(
-        self, task: str, test: Split, protocol: str, measure: Callable[[], Mapping[str, Any]]
-    ) -> dict[str, Any]:
-        """Return the record of a task, and call ``measure`` for its results only if it is new."""
-        tested = {**test.description, "labels": test.labels}
-        digest = key(self.settings, self.run, self.recipe, tested)
-        path = self.folder / self.name / f"{task}-{test.dataset}-{protocol}-{digest}.json"
-        if not path.exists():
-            began = time.perf_counter()
-            record = {"task": task, "recipe": self.recipe, "protocol": protocol, "test": tested}
-            record |= {"training": self.training.description, **measure()}
-            record |= {"settings": dataclasses.asdict(self.settings)}
-            write(path, record | {"seconds": round(time.perf_counter() - began, 1)}, self.backbone)
-        return read(path)
-
-    def discovery(self, predict: protocols.Predict, test: Split, protocol: str) -> dict[str, Any]:
-        """The record of :func:`cwlib.protocols.evaluate`."""
-        arguments = predict, test.samples, self.backbone, self.settings.size, protocol
-        return self.record(
-            "discovery", test, protocol, lambda: {"scores": protocols.evaluate(*arguments)}
-        )

@@ -10,7 +10,7 @@ from cwlib.errors import CwlibError
 
 @dataclass(frozen=True)
 class Settings:
-    r"""One recipe. The defaults are the authors' released settings for PASCAL VOC.
+    r"""One recipe. The fields start at the authors' released settings for PASCAL VOC.
 
     Attributes:
         backbone: The frozen timm ViT.
@@ -43,6 +43,10 @@ class Settings:
         half_life: In steps.
         clip: Scale the gradient so that its largest entry, or its norm, is at most 1.
         seed: Decides the initial weights, the order of the views and every random draw.
+        split: Groups of patches whose walks differ by more than this, from 0 to 1, are separate
+            objects; lower gives more. With 0, each slot is one object, as in the paper.
+        merge: Regions whose mean features are within this cosine distance become one.
+        refine: Move the masks' edges onto the photograph's.
     """
 
     backbone: str = "vit_small_patch8_224.dino"
@@ -76,6 +80,10 @@ class Settings:
     clip: Literal["largest", "norm"] = "largest"
     seed: int = 0
 
+    split: float = 0.0
+    merge: float = 0.0
+    refine: bool = False
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = _typed(field.name, getattr(self, field.name), field.type)
@@ -93,6 +101,10 @@ class Settings:
         if unknown := sorted(changes.keys() - known):
             raise CwlibError(f"There is no setting {unknown[0]!r}; there are {', '.join(known)}.")
         return dataclasses.replace(self, **changes)
+
+    def for_training(self) -> "Settings":
+        """A copy without the settings that only act on a finished model's masks."""
+        return self.replace(split=0, merge=0, refine=False)
 
 
 _POSITIVE = {"size", "train_size", "slots", "iterations", "temperature", "target_temperature"}
@@ -131,13 +143,36 @@ PAPER = {
     "movi-e": _MOVI.replace(slots=11),
 }
 
+DEFAULT = Settings(
+    backbone="vit_small_patch14_reg4_dinov2.lvd142m",
+    final_norm=True,
+    size=448,
+    views=1,
+    patches=128,
+    centre=True,
+    slots=8,
+    initial_slots="learned",
+    temperature=0.2,
+    target_temperature=0.1,
+    threshold=0.3,
+    alpha=0,
+    steps=600,
+    batch_size=32,
+    learning_rate=3e-4,
+    warmup=30,
+    decay="cosine",
+    split=0.09,
+    merge=0.2,
+    refine=True,
+)
 
-def preset(recipe: str, dataset: str = "voc", **changes: Any) -> Settings:
+
+def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Settings:
     """A named recipe, with any changes.
 
     Args:
-        recipe: ``"paper"`` follows the authors' released code. ``"as-written"`` follows the
-            paper's text where the two differ.
+        recipe: ``"default"`` is cwlib's own, the same for every dataset. ``"paper"`` follows the
+            authors' released code. ``"as-written"`` follows the paper's text where that differs.
         dataset: Selects the authors' slots and loss weights. Generated scenes and folders, which
             they did not use, take those of VOC.
         **changes: Fields of :class:`Settings`.
@@ -147,6 +182,7 @@ def preset(recipe: str, dataset: str = "voc", **changes: Any) -> Settings:
         raise CwlibError(f"There is no preset for {dataset!r}; there are {', '.join(PAPER)}.")
     released = PAPER[name]
     recipes = {
+        "default": DEFAULT,
         "paper": released,
         "as-written": released.replace(
             slots={"movi-c": 11, "movi-e": 24}.get(name, released.slots),

@@ -88,7 +88,7 @@ class Run:
         stored, settings = Settings().replace(**header["settings"]), self.model.settings
         if stored.decay == "exponential" and len(tensors["losses"]) <= settings.steps:
             stored = stored.replace(steps=settings.steps)  # This schedule ignores the length.
-        if stored != settings or header["data"] != identity["data"]:
+        if stored.for_training() != settings.for_training() or header["data"] != identity["data"]:
             raise CwlibError(
                 f"{path} was made with other settings, images, weights or precision; "
                 "choose another path, or remove it to start again."

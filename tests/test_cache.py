@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from torch.testing import assert_close
 
-from cwlib.cache import CachedFeatures, cache_root, render
+from cwlib.cache import CachedFeatures, render
 from cwlib.datasets import Sample
+from cwlib.files import cache_root
 from cwlib.images import View
 
 

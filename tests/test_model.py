@@ -22,7 +22,7 @@ def test_masks_are_the_step_from_patches_to_slots_whatever_the_batch():
 
 def test_masks_are_enlarged_before_the_argmax():
     masks = torch.tensor([[[1.0, 0.4]], [[0.0, 0.6]]])
-    assert to_labels(masks, (1, 4)).tolist() == [[0, 0, 0, 1]]
+    assert to_labels(masks, (4, 1)).tolist() == [[0, 0, 0, 1]]
 
 
 def test_the_position_mean_is_interpolated_to_other_grids():

@@ -6,8 +6,8 @@ from PIL import Image
 from cwlib import protocols
 from cwlib.baselines import kmeans_masks, one_segment
 from cwlib.datasets import Sample, Truth
+from cwlib.experiments import Experiment, Split
 from cwlib.masks import to_labels
-from cwlib.records import Experiment, Split
 
 
 def sample(labels):
@@ -26,7 +26,7 @@ def samples():
 
 
 def predict(case):
-    return {"one": to_labels(one_segment(case.features), case.pixels.shape)}
+    return {"one": to_labels(one_segment(case.features), case.image.size)}
 
 
 def test_the_standard_protocol_by_hand(samples, backbone):
@@ -44,7 +44,7 @@ def test_the_authors_protocol_by_hand(samples, backbone):
 @pytest.mark.parametrize("protocol", protocols.WINDOWS)
 def test_pixels_and_labels_share_a_window(samples, backbone, protocol):
     case, truth = next(protocols.cases(samples, backbone, 32, protocol))
-    assert (case.pixels[..., 0] == truth.instances).mean() > 0.99
+    assert (np.array(case.image)[..., 0] == truth.instances).mean() > 0.99
 
 
 def test_kmeans_recovers_separate_clusters():
@@ -64,7 +64,9 @@ def test_a_record_is_reused_only_for_the_same_settings_images_and_labels(
     calls = []
 
     def record(settings=tiny, training=scenes, test=scenes):
-        experiment = Experiment(tmp_path, "x", "paper", settings, backbone, Split("", "", training))
+        experiment = Experiment(
+            tmp_path, tmp_path, "paper", settings, backbone, Split("", "", training)
+        )
         calls.clear()
         result = experiment.record(
             "task", Split("scenes", "val", test), "standard", lambda: calls.append(1) or {"a": 1}

@@ -3,8 +3,8 @@ import torch
 from torch.testing import assert_close
 
 from cwlib.batches import Batches
-from cwlib.cache import cache_root
 from cwlib.errors import CwlibError
+from cwlib.files import cache_root
 from cwlib.model import CyclicWalks
 from cwlib.settings import preset
 from cwlib.training import Run, learning_rate, train

@@ -3,11 +3,17 @@
 import ast
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from cwlib.errors import CwlibError
 
 ROOT = Path(__file__).parents[2]
 RECORDS = ROOT / "book/records"
+
+
+def given(**parameters: Any) -> dict[str, Any]:
+    """The parameters that were set. ``None`` leaves a recipe's own value in place."""
+    return {name: value for name, value in parameters.items() if value is not None}
 
 
 def check_parameters(history: Sequence[str]) -> None:

@@ -1,0 +1,133 @@
+"""The ``cwlib`` command. Each subcommand imports what it needs, so ``--help`` answers at once."""
+
+import argparse
+import math
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cwlib.errors import CwlibError
+from cwlib.files import cache_root
+from cwlib.settings import DEFAULT
+
+# A small folder gets several views of each photograph, so that it makes at least this many.
+MIN_VIEWS = 256
+
+
+def _segment(arguments: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    from cwlib import export
+
+    names = export.plan(arguments.paths)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+
+    from cwlib.segmenter import Segmenter
+
+    segmenter = Segmenter(arguments.model, device=arguments.device)
+    coco, failures = export.CocoFile(), 0
+    for file, name in tqdm(names.items(), unit="photo", disable=None):
+        try:
+            result = segmenter(file, arguments.max_objects)
+            export.save(result, arguments.out / name)
+        except CwlibError as error:
+            tqdm.write(f"cwlib: {error}", sys.stderr)
+            failures += 1
+            continue
+        if arguments.coco:
+            coco.add(result, name.with_name(file.name).as_posix())
+    if arguments.coco:
+        coco.save(arguments.out / export.COCO_FILE)
+    print(f"Segmented {len(names) - failures} of {len(names)} images into {arguments.out}")
+    return int(failures > 0)
+
+
+def _train(arguments: argparse.Namespace) -> int:
+    out: Path = arguments.out
+    if out.exists():
+        raise CwlibError(f"{out} exists; choose another name, or remove it first.")
+    if not arguments.folder.is_dir():
+        raise CwlibError(f"{arguments.folder} is not a folder.")
+    settings = DEFAULT.replace(slots=arguments.slots, steps=arguments.steps, seed=arguments.seed)
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+    from cwlib.backbone import Backbone
+    from cwlib.datasets import Sample
+    from cwlib.export import photographs
+    from cwlib.training import train
+
+    backbone = Backbone.of(settings, device=arguments.device)
+    files, samples = photographs(arguments.folder), []
+    for sample in (Sample(file.name, file) for file in files):
+        try:
+            sample.image()
+            samples.append(sample)
+        except CwlibError as error:
+            print(f"cwlib: {error}", file=sys.stderr)
+    if not samples:
+        raise CwlibError(f"There is no readable image in {arguments.folder}.")
+    settings = settings.replace(views=math.ceil(MIN_VIEWS / len(samples)))
+    checkpoint = Path(f"{out}.checkpoint")
+    train(settings, samples, backbone, checkpoint=checkpoint).model.save(out)
+    checkpoint.unlink()
+    print(f"Trained on {len(samples)} of {len(files)} images; the model is {out}")
+    return int(len(samples) < len(files))
+
+
+def _cache(arguments: argparse.Namespace) -> int:
+    folders = sorted(cache_root().glob("features-v[0-9]*"))
+    if arguments.clear:
+        for folder in folders:
+            shutil.rmtree(folder)
+    size = sum(file.stat().st_size for folder in folders for file in folder.rglob("*.npy"))
+    print(f"{size / 1e6:,.0f} MB of features in {cache_root()}")
+    return 0
+
+
+def _object_count(text: str) -> int:
+    if not (text.isdigit() and 1 <= int(text) <= 255):
+        raise argparse.ArgumentTypeError(f"must be from 1 to 255, not {text}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("cwlib", description="Find objects in photographs.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    segment = commands.add_parser("segment", help="write each photograph's objects and an overlay")
+    segment.set_defaults(run=_segment)
+    add = segment.add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="image files or folders")
+    add("--out", required=True, type=Path, metavar="DIR", help="where the results go")
+    add("--model", type=Path, metavar="FILE", help="a model from cwlib train")
+    add("--coco", action="store_true", help="also write DIR/cwlib-coco.json")
+    add("--max-objects", type=_object_count, default=255, metavar="N", help="for each image")
+
+    train = commands.add_parser("train", help="fit a model to unlabelled photographs")
+    train.set_defaults(run=_train)
+    add = train.add_argument
+    add("folder", type=Path, metavar="FOLDER", help="searched with its subfolders")
+    add("--out", required=True, type=Path, metavar="FILE", help="the model file to write")
+    for name in ("slots", "steps", "seed"):
+        add(f"--{name}", type=int, default=getattr(DEFAULT, name), help="default: %(default)s")
+
+    for command in (segment, train):
+        command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+
+    cache = commands.add_parser("cache", help="show the size of the feature cache")
+    cache.set_defaults(run=_cache)
+    cache.add_argument("--clear", action="store_true", help="delete the cached features")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    arguments = _parser().parse_args(argv)
+    try:
+        return arguments.run(arguments)
+    except (CwlibError, OSError) as error:
+        print(f"cwlib: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

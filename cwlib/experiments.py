@@ -1,0 +1,146 @@
+"""What the experiment notebooks share: train once, measure once, and record what was used."""
+
+import dataclasses
+import hashlib
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cwlib import datasets, protocols, records
+from cwlib.backbone import Backbone
+from cwlib.datasets import Sample
+from cwlib.model import CyclicWalks
+from cwlib.settings import Settings
+from cwlib.training import Run, train
+
+
+def key(settings: Settings, *parts: object) -> str:
+    """A short digest of a recipe and anything else that decides a result.
+
+    Settings at their defaults are left out, so that adding a setting renames nothing.
+    """
+    defaults = dataclasses.asdict(Settings())
+    changed = {k: v for k, v in dataclasses.asdict(settings).items() if v != defaults[k]}
+    return hashlib.sha256(json.dumps([changed, parts], sort_keys=True).encode()).hexdigest()[:10]
+
+
+@dataclass
+class Split:
+    """Named images: the ``split`` of a ``dataset``."""
+
+    dataset: str
+    split: str
+    samples: Sequence[Sample]
+
+    @classmethod
+    def load(
+        cls, dataset: str, split: str, root: str | None = None, photos: str | None = None
+    ) -> "Split":
+        """A dataset's split, and any folder of ``photos``: absolute, or below the data root."""
+        samples = datasets.load(dataset, split, root)
+        if photos:
+            samples += datasets.folder(datasets.data_root(root) / photos)
+        return cls(dataset, f"{split} + photos" if photos else split, samples)
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """Names, the image count and a digest of the images' content."""
+        digest = hashlib.sha256("".join(sample.digest for sample in self.samples).encode())
+        counted = {"images": len(self.samples), "digest": digest.hexdigest()[:16]}
+        return {"dataset": self.dataset, "split": self.split, **counted}
+
+    @cached_property
+    def labels(self) -> str:
+        """A digest of the labels."""
+        digest = hashlib.sha256()
+        for known in (sample.truth() for sample in self.samples if sample.truth):
+            for labels in (known.instances, known.classes, known.authors):
+                digest.update(labels.tobytes())
+        return digest.hexdigest()[:16]
+
+
+@dataclass
+class Experiment:
+    """One recipe trained on one set of images.
+
+    Attributes:
+        folder: Where its records go.
+        runs: Where its checkpoint and model go.
+        recipe: What the records call it.
+        settings: The recipe itself.
+        backbone: The one that the settings name.
+        training: The images to train on.
+    """
+
+    folder: Path
+    runs: Path
+    recipe: str
+    settings: Settings
+    backbone: Backbone
+    training: Split
+
+    @property
+    def name(self) -> str:
+        """The stem of the checkpoint, made from all that decides the weights."""
+        inputs = self.backbone.fingerprint, self.training.description["digest"]
+        return f"run-{key(self.settings.for_training(), *inputs)}"
+
+    @cached_property
+    def run(self) -> Run:
+        """The finished run. Training starts, or resumes, when this is first needed."""
+        checkpoint = self.runs / f"{self.name}.checkpoint"
+        return train(self.settings, self.training.samples, self.backbone, checkpoint=checkpoint)
+
+    @cached_property
+    def model(self) -> CyclicWalks:
+        """The last step's model, read back from float16, so that what is scored is what ships."""
+        path = self.runs / f"model-{key(self.settings, self.name)}.safetensors"
+        self.run.model.save(path, half=True, overwrite=True)
+        print("The model is in", path)
+        return CyclicWalks.load(path).to(self.backbone.device)
+
+    def record(
+        self, task: str, test: Split, protocol: str, measure: Callable[[], Mapping[str, Any]]
+    ) -> dict[str, Any]:
+        """Return the record of a task, and call ``measure`` for its results only if it is new."""
+        tested = {**test.description, "labels": test.labels}
+        digest = key(self.settings, self.name, self.recipe, tested)
+        path = self.folder / f"{task}-{test.dataset}-{protocol}-{digest}.json"
+        if path.exists():
+            print("Already measured:", path.name)
+        else:
+            began = time.perf_counter()
+            record = {"task": task, "recipe": self.recipe, "protocol": protocol, "test": tested}
+            record |= {"training": self.training.description, **measure()}
+            record |= {"settings": dataclasses.asdict(self.settings)}
+            record |= {"seconds": round(time.perf_counter() - began, 1)}
+            records.write(path, record, self.backbone)
+        return records.read(path)
+
+    def curve(self) -> dict[str, Any]:
+        """The record of training: its time, and the mean loss over up to 100 spans of steps."""
+
+        def measure() -> dict[str, Any]:
+            losses = np.array(self.run.losses)
+            spans = np.array_split(np.arange(len(losses)), min(len(losses), 100))
+            means = {int(span[-1]) + 1: round(losses[span].mean(), 5) for span in spans}
+            return {"training_seconds": round(self.run.seconds, 1), "losses": means}
+
+        return self.record("training", Split(self.training.dataset, "none", []), "none", measure)
+
+    def discovery(
+        self, predict: protocols.Predict, test: Split, protocol: str, attention: bool = False
+    ) -> dict[str, Any]:
+        """The record of :func:`cwlib.protocols.evaluate`."""
+        arguments = predict, test.samples, self.backbone, self.settings.size, protocol
+
+        def measure() -> dict[str, Any]:
+            return {"scores": protocols.evaluate(*arguments, attention=attention)}
+
+        return self.record("discovery", test, protocol, measure)

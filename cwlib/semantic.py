@@ -1,0 +1,82 @@
+"""Categories across a collection, so that like objects get one label in every photograph."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from sklearn.cluster import KMeans
+from sklearn.manifold import spectral_embedding
+from sklearn.neighbors import kneighbors_graph
+from sklearn.preprocessing import normalize
+
+from cwlib.errors import CwlibError
+from cwlib.result import Segmentation
+
+NEIGHBOURS = 10
+# Objects whose smoothed log salience is lower than this are background.
+BACKGROUND = -0.3
+
+
+def categorise(
+    results: Sequence[Segmentation], count: int, *, method: str = "walks", seed: int = 0
+) -> list[np.ndarray]:
+    """Sort the objects of all results into ``count`` categories: (H, W) uint8 labels for each.
+
+    Args:
+        results: One for each photograph.
+        count: The number of categories, from 2 to 256.
+        method: ``"walks"`` links each object to its nearest neighbours in the collection, spreads
+            salience along the links to find the background (category 0), and clusters the rest
+            spectrally. ``"kmeans"`` is the paper's appendix A3.2, which has no background.
+        seed: For k-means.
+    """
+    if not 2 <= count <= 256:
+        raise CwlibError(f"count must be from 2 to 256, not {count}.")
+    if method not in ("walks", "kmeans"):
+        raise CwlibError(f"method must be 'walks' or 'kmeans', not {method!r}.")
+    if not results:
+        return []
+    features = np.concatenate([result.features for result in results])
+    if method == "kmeans":
+        category = _kmeans(features, count, seed)
+    else:
+        salient = _salient(features, np.concatenate([result.salience for result in results]))
+        category = np.zeros(len(features), int)
+        category[salient] = 1 + _spectral(features[salient], count - 1, seed)
+    tables = np.split(category.astype(np.uint8), np.cumsum([len(r) for r in results])[:-1])
+    return [table[result.objects] for table, result in zip(tables, results, strict=True)]
+
+
+def _links(features: np.ndarray, neighbours: int) -> sparse.csr_matrix:
+    nearest = kneighbors_graph(features, min(neighbours, NEIGHBOURS), include_self=True)
+    return (nearest + nearest.T) / 2
+
+
+def _salient(features: np.ndarray, salience: np.ndarray) -> np.ndarray:
+    # In a small collection even the nearest objects are unrelated, so fewer of them count.
+    step = normalize(_links(features, 1 + len(features) // 50), "l1")
+    smooth = own = np.log(salience + 1e-6)
+    for _ in range(10):
+        smooth = 0.2 * own + 0.8 * (step @ smooth)
+    return smooth > BACKGROUND
+
+
+def _spectral(features: np.ndarray, count: int, seed: int) -> np.ndarray:
+    # A graph needs several objects in each category; with fewer, cluster the features themselves.
+    if len(features) >= NEIGHBOURS * count:
+        with warnings.catch_warnings():
+            # Islands in the graph are simply well-separated categories.
+            warnings.filterwarnings("ignore", "Graph is not fully connected")
+            links = _links(features, NEIGHBOURS)
+            features = normalize(
+                spectral_embedding(links, n_components=count, drop_first=False, random_state=seed)
+            )
+    return _kmeans(features, count, seed)
+
+
+def _kmeans(features: np.ndarray, count: int, seed: int) -> np.ndarray:
+    distinct, index = np.unique(features, axis=0, return_inverse=True)
+    if len(distinct) <= count:
+        return index
+    return KMeans(count, n_init=10, random_state=seed).fit_predict(features)
