@@ -95,6 +95,8 @@ class Backbone:
         """
         before = [len(self.vit.blocks) + index - 1 for index in ATTENTION_BLOCKS]
         features, attention = [], []
+        inputs: Any  # timm's annotation leaves out the prefix tokens.
+        tokens: Any
         for part in self._images(pixels):
             with autocast(self.device, self.dtype):
                 tokens, inputs = self.vit.forward_intermediates(

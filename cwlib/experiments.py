@@ -19,6 +19,8 @@ from cwlib.model import CyclicWalks
 from cwlib.settings import Settings
 from cwlib.training import Run, train
 
+Measure = Callable[[], Mapping[str, Any]]
+
 
 def key(settings: Settings, *parts: object) -> str:
     """A short digest of a recipe and anything else that decides a result.
@@ -105,34 +107,23 @@ class Experiment:
         print("The model is in", path)
         return CyclicWalks.load(path).to(self.backbone.device)
 
-    def record(
-        self, task: str, test: Split, protocol: str, measure: Callable[[], Mapping[str, Any]]
-    ) -> dict[str, Any]:
+    def record(self, task: str, test: Split, protocol: str, measure: Measure) -> dict[str, Any]:
         """Return the record of a task, and call ``measure`` for its results only if it is new."""
         tested = {**test.description, "labels": test.labels}
         digest = key(self.settings, self.name, self.recipe, tested)
-        path = self.folder / f"{task}-{test.dataset}-{protocol}-{digest}.json"
-        if path.exists():
-            print("Already measured:", path.name)
-        else:
-            began = time.perf_counter()
-            record = {"task": task, "recipe": self.recipe, "protocol": protocol, "test": tested}
-            record |= {"training": self.training.description, **measure()}
-            record |= {"settings": dataclasses.asdict(self.settings)}
-            record |= {"seconds": round(time.perf_counter() - began, 1)}
-            records.write(path, record, self.backbone)
-        return records.read(path)
+        name = f"{task}-{test.dataset}-{protocol}-{digest}"
+        return self._once(name, {"task": task, "protocol": protocol, "test": tested}, measure)
 
     def curve(self) -> dict[str, Any]:
         """The record of training: its time, and the mean loss over up to 100 spans of steps."""
 
-        def measure() -> dict[str, Any]:
+        def measure() -> Mapping[str, object]:
             losses = np.array(self.run.losses)
             spans = np.array_split(np.arange(len(losses)), min(len(losses), 100))
             means = {int(span[-1]) + 1: round(losses[span].mean(), 5) for span in spans}
             return {"training_seconds": round(self.run.seconds, 1), "losses": means}
 
-        return self.record("training", Split(self.training.dataset, "none", []), "none", measure)
+        return self._once(f"training-{self.name}", {"task": "training"}, measure)
 
     def discovery(
         self, predict: protocols.Predict, test: Split, protocol: str, attention: bool = False
@@ -144,3 +135,15 @@ class Experiment:
             return {"scores": protocols.evaluate(*arguments, attention=attention)}
 
         return self.record("discovery", test, protocol, measure)
+
+    def _once(self, name: str, record: dict[str, Any], measure: Measure) -> dict[str, Any]:
+        path = self.folder / f"{name}.json"
+        if path.exists():
+            print("Already measured:", path.name)
+        else:
+            began = time.perf_counter()
+            record |= {"recipe": self.recipe, "training": self.training.description, **measure()}
+            record["settings"] = dataclasses.asdict(self.settings)
+            record["seconds"] = round(time.perf_counter() - began, 1)
+            records.write(path, record, self.backbone)
+        return records.read(path)

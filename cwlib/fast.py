@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import layer_norm, linear, pad, threshold_
+from torch.nn.functional import layer_norm, linear, pad
 
 from cwlib.slots import SlotAttention, compete
 from cwlib.walks import EPSILON
@@ -157,7 +157,7 @@ class _TiledLoss(torch.autograd.Function):
             for top in range(0, patches, height):
                 rows = slice(top, top + height)
                 logits = ((unit[part, rows] / temperature) @ unit[part].mT).to(up.dtype)
-                threshold_(logits, threshold / temperature, -torch.inf)
+                torch.threshold_(logits, threshold / temperature, -torch.inf)
                 logits.diagonal(top, -2, -1).fill_(1 / temperature)
                 with torch.autocast(up.device.type, enabled=False):
                     goal = logits.softmax(dim=-1)

@@ -88,5 +88,7 @@ class Segmentation:
         small.thumbnail((400, 400))
         objects = np.array(paint(self.objects).resize(small.size))
         panels = [small, overlay(small, self.region_of[objects]), overlay(small, objects)]
-        Image.fromarray(np.hstack(panels)).save(buffer := io.BytesIO(), "PNG")
+        Image.fromarray(np.hstack([np.array(p) for p in panels])).save(
+            buffer := io.BytesIO(), "PNG"
+        )
         return buffer.getvalue()

@@ -45,8 +45,9 @@ def test_a_checkpoint_is_only_used_by_its_own_run(tiny, scenes, backbone, tmp_pa
 
 def test_training_lowers_the_loss(tiny, scenes, backbone):
     features = next(Batches(scenes, backbone, tiny, False).epoch())
-    trained = train(tiny, scenes, backbone).model
-    assert trained.loss(features) < 0.95 * CyclicWalks(tiny, 384).loss(features)
+    settings = tiny.replace(initial_slots="learned")  # Gaussian slots start on a long plateau.
+    trained = train(settings, scenes, backbone).model
+    assert trained.loss(features) < 0.7 * CyclicWalks(settings, 384).loss(features)
 
 
 @pytest.mark.parametrize("change", [{"project": True}, {"initial_slots": "learned", "alpha": 0}])

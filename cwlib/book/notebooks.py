@@ -34,7 +34,10 @@ def build(source: Path, target: Path, execute: bool) -> None:
             done = papermill.execute_notebook(plain, None, cwd=target.parent, progress_bar=False)
         notebook.cells = done.cells
     for index, cell in enumerate(notebook.cells):
-        cell.id, cell.metadata = f"cell-{index}", {"tags": cell.metadata.get("tags", [])}
+        cell.id = f"cell-{index}"
+        cell.metadata = {
+            key: cell.metadata[key] for key in ("tags", "mystnb") if key in cell.metadata
+        }
     with atomic(target) as path:
         nbformat.write(notebook, path)
 

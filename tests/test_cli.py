@@ -1,0 +1,131 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools.coco import COCO
+
+import cwlib
+from cwlib import cli, export
+from cwlib.book import ROOT
+
+
+def run(*arguments):
+    return cli.main([str(argument) for argument in arguments])
+
+
+def files(folder):
+    return {p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*.*")}
+
+
+@pytest.fixture
+def photos(tmp_path, scenes):
+    (tmp_path / "in/sub").mkdir(parents=True)
+    scenes[0].image().crop((0, 0, 224, 170)).save(tmp_path / "in/é 1.5.JPG")
+    scenes[1].image().save(tmp_path / "in/sub/b.png")
+    return tmp_path / "in"
+
+
+def test_segment_writes_labels_overlays_and_coco(photos, tmp_path):
+    out = tmp_path / "out"
+    assert run("segment", photos, "--out", out, "--coco") == 0
+    images = {"é 1.5.png", "é 1.5.overlay.jpg", "sub/b.png", "sub/b.overlay.jpg"}
+    assert files(out).keys() == images | {"cwlib-coco.json"}
+
+    with Image.open(out / "é 1.5.png") as png:
+        assert (png.mode, png.size) == ("P", (224, 170))
+        labels = np.array(png)
+        assert len(png.convert("RGB").getcolors()) == labels.max() + 1 > 1
+    assert np.array_equal(labels, cwlib.segment(photos / "é 1.5.JPG").objects)
+
+    coco = COCO(out / "cwlib-coco.json")
+    assert [image["file_name"] for image in coco.imgs.values()] == ["sub/b.png", "é 1.5.JPG"]
+    assert len(coco.imgToAnns[2]) == labels.max() + 1
+    for annotation in coco.imgToAnns[2]:
+        mask = labels == annotation["label"]
+        left, top, right, bottom = Image.fromarray(mask).getbbox()
+        assert np.array_equal(coco.annToMask(annotation), mask)
+        assert annotation["bbox"] == [left, top, right - left, bottom - top]
+
+
+def test_inputs_survive_and_outputs_are_not_read_again(photos, capsys):
+    before = files(photos)
+    assert run("segment", photos, "--out", photos) == 1
+    assert "b.png exists and cwlib did not write it" in capsys.readouterr().err
+    first = files(photos)
+    assert first.items() > before.items()
+    run("segment", photos, "--out", photos)
+    assert files(photos) == first
+
+
+def test_a_broken_file_is_named_and_the_rest_are_done(photos, tmp_path, capsys):
+    (photos / "a-broken.jpg").write_text("not a photograph")
+    assert run("segment", photos, photos / "absent.jpg", "--out", tmp_path / "out") == 1
+    errors = capsys.readouterr().err
+    assert "a-broken.jpg" in errors and "absent.jpg" in errors
+    assert len(files(tmp_path / "out")) == 4
+
+
+def test_images_never_share_an_output(tmp_path):
+    for name in ["x/a.jpg", "x/A.png", "x/b.jpg", "x/c.jpg", "y/b.jpg"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    names = export.plan([tmp_path / "x", tmp_path / "y", tmp_path / "x/c.jpg"])
+    assert sorted(map(str, names.values())) == ["A.png", "a.jpg", "c", "x/b.jpg", "y/b.jpg"]
+
+
+def test_train_then_segment_and_clear_the_cache(photos, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(cli, "MIN_VIEWS", 4)
+    model = tmp_path / "models/mine.safetensors"
+    assert run("train", photos, "--out", model, "--steps", 3, "--slots", 3) == 0
+    assert list(model.parent.iterdir()) == [model]
+    assert cwlib.CyclicWalks.load(model).settings.slots == 3
+    assert run("segment", photos / "sub", "--out", tmp_path / "out", "--model", model) == 0
+    assert run("train", photos, "--out", model) == 1
+    capsys.readouterr()
+    assert [run("cache"), run("cache", "--clear")] == [0, 0]
+    assert [line[:4] for line in capsys.readouterr().out.splitlines()] == ["1 MB", "0 MB"]
+
+
+@pytest.mark.parametrize(
+    ("command", "option", "cause"),
+    [
+        ("train", ["--slots", "0"], "slots must be more than 0"),
+        ("segment", ["--device", "cuda:99"], "no CUDA device"),
+        ("segment", ["--model", __file__], "not a cwlib model"),
+    ],
+)
+def test_mistakes_get_one_line(photos, tmp_path, capsys, command, option, cause):
+    assert run(command, photos, "--out", tmp_path / "out", *option) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+def test_the_installed_package_works_without_the_checkout_or_the_book(photos, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT / "cwlib", source / "cwlib")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, source]
+    subprocess.run(install, check=True, capture_output=True)
+
+    def imports(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(site), "PYTHONVERBOSE": "1"}
+        command = [sys.executable, site / "bin/cwlib", *arguments]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0
+        assert str(site / "cwlib") in done.stderr
+        return {
+            line.split("'")[1] for line in done.stderr.splitlines() if line.startswith("import '")
+        }
+
+    assert "torch" not in imports("--help")
+    used = imports("segment", photos / "sub", "--out", "out")
+    assert "torch" in used and not used & {"matplotlib", "IPython", "pandas", "skimage"}
+    assert Path(tmp_path, "out/b.png").exists()

@@ -1,0 +1,33 @@
+"""Files that earlier releases wrote. Add one for each new version, and never regenerate these."""
+
+import json
+
+import pytest
+import torch
+
+from cwlib import CwlibError, CyclicWalks, records
+from cwlib.book import ROOT
+from cwlib.training import Run
+
+FORMATS = ROOT / "tests/formats"
+FEATURES = torch.arange(48.0).sin().view(2, 2, 3, 4)
+
+
+def test_model_format_1():
+    masks = CyclicWalks.load(FORMATS / "model-1.safetensors").masks(FEATURES)
+    assert masks[0, :, 0, 0].tolist() == pytest.approx([0.33244, 0.26671, 0.40084], abs=1e-4)
+
+
+def test_checkpoint_format_1():
+    run = Run(CyclicWalks(CyclicWalks.load(FORMATS / "model-1.safetensors").settings, 4))
+    run.resume(FORMATS / "checkpoint-1.safetensors", {"data": ""})
+    run.step(len(run.losses), [FEATURES])
+    assert run.step(3, [FEATURES]).item() == pytest.approx(50.40730, abs=1e-4)
+
+
+def test_record_format_1_opens_and_a_newer_one_is_refused(tmp_path):
+    record = records.read(FORMATS / "record-1.json")
+    assert (record["protocol"], record["scores"]["One segment"]["masks"]) == ("authors", 1)
+    (tmp_path / "newer.json").write_text(json.dumps(record | {"version": 99}))
+    with pytest.raises(CwlibError, match="upgrade cwlib"):
+        records.read(tmp_path / "newer.json")

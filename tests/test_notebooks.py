@@ -1,0 +1,136 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import jupytext
+import nbformat
+import pandas as pd
+import papermill
+import pytest
+
+from cwlib import records
+from cwlib.book import ROOT, display, results
+from cwlib.book.notebooks import stored
+
+SOURCES = sorted(ROOT.glob("notebooks/*/*.py"))
+WALKS = ROOT / "notebooks/chapters/walks.py"
+
+
+def fault(source, notebook):
+    def content(cells):
+        return [(cell.source, cell.metadata.get("tags", [])) for cell in cells]
+
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    if content(notebook.cells) != content(jupytext.read(source).cells):
+        return "stale"
+    if "parameters" not in code[0].metadata.tags or not any(
+        "check_parameters(In)" in cell.source for cell in code
+    ):
+        return "does not check its parameters"
+    if source.parent.name == "chapters":
+        if any(cell.execution_count is None for cell in code):
+            return "not executed"
+        if not any("nbval-check-output" in cell.metadata.tags and cell.outputs for cell in code):
+            return "checks nothing"
+    return None
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_stored_notebook_is_current_and_checked(source):
+    assert fault(source, nbformat.read(stored(source), 4)) is None, "run: make notebooks"
+
+
+def test_every_stored_notebook_has_a_source():
+    assert set(ROOT.glob("book/*/*.ipynb")) == set(map(stored, SOURCES))
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"source": "pass"}, "stale"),
+        ({"execution_count": None}, "not executed"),
+        ({"outputs": []}, "checks nothing"),
+    ],
+)
+def test_faulty_notebooks_are_caught(change, expected):
+    notebook = nbformat.read(stored(WALKS), 4)
+    for cell in notebook.cells:
+        cell.update(change)
+    assert fault(WALKS, notebook) == expected
+
+
+def test_nbval_fails_when_the_librarys_temperature_changes(tmp_path):
+    shutil.copytree(ROOT / "cwlib", tmp_path / "cwlib")
+    shutil.copy(stored(WALKS), tmp_path)
+    settings = tmp_path / "cwlib/settings.py"
+    text = settings.read_text()
+    settings.write_text(text.replace("temperature: float = 0.1\n", "temperature: float = 0.11\n"))
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "--nbval-lax", "--nbval-current-env", "walks.ipynb"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert "Cell outputs differ" in done.stdout
+    assert "Cell execution caused an exception" not in done.stdout
+
+
+def execute(name, folder, **parameters):
+    parameters |= {"dataset": "scenes", "records": str(folder / "records"), "device": "cpu"}
+    notebook = ROOT / f"book/experiments/{name}.ipynb"
+    papermill.execute_notebook(notebook, None, parameters, cwd=folder, progress_bar=False)
+    return [records.read(path) for path in sorted(folder.glob(f"records/{name}/*.json"))]
+
+
+def test_a_misspelt_parameter_stops_papermill(tmp_path):
+    with pytest.raises(papermill.PapermillExecutionError, match="no parameter 'slot'"):
+        execute("discovery", tmp_path, slot=3)
+
+
+def test_the_discovery_experiment_records_both_protocols_and_skips_a_rerun(
+    tmp_path, backbone, monkeypatch
+):
+    options = {"backbone": backbone.name, "size": 48, "views": 1, "slots": 3, "steps": 2, "seed": 7}
+    first = execute("discovery", tmp_path, **options)
+    assert [record.get("protocol") for record in first] == ["authors", "standard", None]
+    assert {name: first[0]["settings"][name] for name in options} == options
+    shutil.rmtree(tmp_path / "runs")
+    assert execute("discovery", tmp_path, **options) == first
+    assert not (tmp_path / "runs").exists()
+
+    monkeypatch.setattr(results, "RECORDS", tmp_path / "records")
+    assert set(results.first_run("discovery")["Method"]) == {
+        "Cyclic Walks",
+        "k-means",
+        "One segment",
+    }
+
+
+def test_the_default_experiment(tmp_path):
+    options = {"tests": "scenes", "seeds": 1, "steps": 2, "model_file": "new.safetensors"}
+    discovery, semantic, _ = execute(
+        "default", tmp_path, changes={"size": 84, "train_size": 42}, **options
+    )
+    assert discovery["scores"]["Few objects"]["masks"] <= 6
+    assert semantic["scores"].keys() == {"walks", "kmeans"}
+    assert (tmp_path / "new.safetensors").exists()
+
+
+def test_the_ladder_experiment(tmp_path):
+    found = execute("ladder", tmp_path, changes={"size": 112, "train_size": 112, "steps": 1})
+    assert sorted(record["recipe"][0] for record in found) == list("123456789")
+
+
+def test_the_speed_experiment(tmp_path):
+    (record,) = execute("speed", tmp_path, size=32, steps=1)
+    assert [row["step"] for row in record["rows"]] == ["Plain", "Fast", "Fast"]
+
+
+def test_text_in_tables_stays_text(monkeypatch):
+    glued = []
+    monkeypatch.setattr(display, "glue", lambda name, value, display: glued.append(value.data))
+    display.table("", pd.DataFrame({"a": ["<b>x|y_z"], "b": [None], "c": [1.26]}))
+    assert glued[0].splitlines()[2] == "| \\<b\\>x\\|y\\_z | \N{EN DASH} | 1.3 |"
