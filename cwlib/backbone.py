@@ -16,8 +16,8 @@ from cwlib.devices import Precision, autocast, choose_device, choose_dtype
 from cwlib.errors import CwlibError
 from cwlib.settings import Settings
 
-# Counted from the end. On the tuning splits, these tell touching objects apart best in DINOv2.
-ATTENTION_BLOCKS = (-4, -2, -1)
+# Counted from the end, and chosen for DINOv2 on the tuning splits.
+ATTENTION_BLOCKS = (-2, -1)
 
 
 class Backbone:

@@ -17,7 +17,7 @@ from cwlib.files import atomic, cache_root
 from cwlib.images import View
 
 Item = tuple[Sample, View]
-FORMAT = 1
+FORMAT = 1  # Raise it whenever the same key would give other numbers.
 _FEATURES, _ATTENTION = ".npy", ".attention.npy"
 
 

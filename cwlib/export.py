@@ -27,13 +27,15 @@ def is_output(path: Path) -> bool:
     try:
         with Image.open(path) as image:
             return image.info.get("comment") in (MARK, MARK.encode())
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except Exception:  # A damaged file is not ours, and loading it will say what is wrong.
         return False
 
 
-def photographs(folder: Path) -> list[Path]:
-    """The images below a folder, without cwlib's own outputs."""
-    return [path for path in find_images(folder) if not is_output(path)]
+def photographs(path: Path) -> list[Path]:
+    """A file, or the images below a folder, without cwlib's own outputs."""
+    return [
+        file for file in (find_images(path) if path.is_dir() else [path]) if not is_output(file)
+    ]
 
 
 def plan(paths: Sequence[Path]) -> dict[Path, Path]:
@@ -44,10 +46,11 @@ def plan(paths: Sequence[Path]) -> dict[Path, Path]:
     """
     found: dict[Path, Path] = {}
     for path in (Path(os.path.normpath(given.absolute())) for given in paths):
-        for file in photographs(path) if path.is_dir() else [path]:
+        for file in photographs(path):
             found.setdefault(file, file.relative_to(path if path.is_dir() else path.parent))
     if not found:
-        raise CwlibError(f"There is no image in {', '.join(map(str, paths))}.")
+        listed = ", ".join(map(str, paths))
+        raise CwlibError(f"There is no image in {listed}, apart from any that cwlib wrote.")
     common = os.path.commonpath([file.parent for file in found])
     names = {file: place.with_suffix("") for file, place in found.items()}
     for longer in (found, {file: file.relative_to(common) for file in found}):

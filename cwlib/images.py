@@ -32,7 +32,7 @@ def load_image(source: ImageLike, *, upright: bool = True) -> Image.Image:
     try:
         with Image.open(source) as image:
             return _to_rgb(image, upright)
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Each decoder raises its own types for a damaged file.
         raise CwlibError(f"Cannot read the image {source}: {error}") from error
 
 

@@ -11,7 +11,7 @@ from torch.nn.functional import interpolate, pad
 # Edges are followed up to this many pixels. Beyond it, they are enlarged smoothly.
 MAX_REFINED = 1_500_000
 # For each level: the distances of a pixel's neighbours, and the rounds of averaging.
-COARSE, MIDDLE, FINE = ((1, 2, 4, 8), 5), ((1, 2, 4), 4), ((1, 2), 2)
+COARSE, MIDDLE, FINE = ((1, 2, 4), 6), ((1, 2, 4), 4), ((1, 2), 2)
 
 
 def to_labels(masks: Tensor, size: tuple[int, int]) -> np.ndarray:

@@ -24,12 +24,12 @@ def paint(labels: np.ndarray) -> Image.Image:
 
 
 def overlay(image: Image.Image, labels: np.ndarray) -> Image.Image:
-    """The image, tinted by (H, W) labels, with white lines between them."""
+    """The image in grey, tinted by (H, W) labels, with white lines between them."""
     line = max(1, min(labels.shape) // 400)
     edges = np.zeros(labels.shape, bool)
     edges[line:] = labels[line:] != labels[:-line]
     edges[:, line:] |= labels[:, line:] != labels[:, :-line]
-    tinted = Image.blend(image, paint(labels).convert("RGB"), 0.55)
+    tinted = Image.blend(image.convert("L").convert("RGB"), paint(labels).convert("RGB"), 0.55)
     tinted.paste("white", mask=Image.fromarray(edges))
     return tinted
 

@@ -161,7 +161,7 @@ DEFAULT = Settings(
     learning_rate=3e-4,
     warmup=30,
     decay="cosine",
-    split=0.09,
+    split=0.07,
     merge=0.2,
     refine=True,
 )

@@ -58,7 +58,7 @@ def test_inputs_survive_and_outputs_are_not_read_again(photos, capsys):
     assert "b.png exists and cwlib did not write it" in capsys.readouterr().err
     first = files(photos)
     assert first.items() > before.items()
-    run("segment", photos, "--out", photos)
+    run("segment", photos, *photos.glob("*.png"), "--out", photos)
     assert files(photos) == first
 
 

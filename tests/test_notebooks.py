@@ -111,7 +111,7 @@ def test_the_discovery_experiment_records_both_protocols_and_skips_a_rerun(
 
 def test_the_default_experiment(tmp_path):
     options = {"tests": "scenes", "seeds": 1, "steps": 2, "model_file": "new.safetensors"}
-    discovery, semantic, _ = execute(
+    discovery, *_, semantic, _ = execute(
         "default", tmp_path, changes={"size": 84, "train_size": 42}, **options
     )
     assert discovery["scores"]["Few objects"]["masks"] <= 6

@@ -77,7 +77,7 @@ def test_attention_matches_timms_own(segmenter, result):
         assert np.allclose(features, backbone(pixels), atol=1e-3)
     maps = np.array([(15 * a / a.sum(-1, keepdim=True)).mean(0).numpy() for a in seen])
     assert np.allclose(attention[0, 0], maps[11, 0], atol=1e-3)
-    assert np.allclose(attention[0, 1:], maps[[8, 10, 11], 5:].mean(0), atol=1e-3)
+    assert np.allclose(attention[0, 1:], maps[[10, 11], 5:].mean(0), atol=1e-3)
 
 
 def test_generated_shapes_are_found(segmenter):

@@ -33,6 +33,9 @@ def build(source: Path, target: Path, execute: bool) -> None:
             # nbval starts its kernel in the notebook's folder, so this does too.
             done = papermill.execute_notebook(plain, None, cwd=target.parent, progress_bar=False)
         notebook.cells = done.cells
+        for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+            # Download bars and warnings differ between machines, and hold their paths.
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
     for index, cell in enumerate(notebook.cells):
         cell.id = f"cell-{index}"
         cell.metadata = {

@@ -29,6 +29,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import maximum_filter
 from torch.nn.functional import one_hot
 
 from cwlib import Segmenter, categorise, metrics, preset, protocols
@@ -100,16 +101,40 @@ def semantic(experiment, test, classes):
     return {"classes": classes, "scores": scores}
 
 
+# %% [markdown]
+# Two subsets of the first test set try the paper's two limitations: images with a single object,
+# and images in which two objects of one class touch. VOC leaves an unlabelled rim between objects,
+# so a gap of up to 7 pixels counts as touching.
+
+
+# %%
+def kinds(sample):
+    truth = protocols.truth(sample, "standard")
+    masks = [truth.instances == number for number in np.unique(truth.instances) if number > 0]
+    if len(masks) == 1:
+        yield "one object"
+    for mask in masks:
+        others = maximum_filter(mask, 15) & ~mask & (truth.instances > 0)
+        if truth.classes[mask].max() in truth.classes[others]:
+            yield "like objects touch"
+
+
+first, subsets = test_sets[0], {}
+for sample in first.samples:
+    for kind in sorted(set(kinds(sample))):
+        subsets.setdefault(kind, []).append(sample)
+subsets = [Split(first.dataset, f"{split}, {kind}", chosen) for kind, chosen in subsets.items()]
+
 # %%
 tables = {}
 for experiment in experiments:
     experiment.curve()
-    for test in test_sets:
+    for test in [*test_sets, *subsets]:
         predictor = partial(predict, experiment, 7 if test.dataset == "coco" else 6)
         found = [experiment.discovery(predictor, test, "standard", attention=True)]
-        if classes := {"voc": 21, "scenes": 5}.get(test.dataset):
+        if test in test_sets and (classes := {"voc": 21, "scenes": 5}.get(test.dataset)):
             measure = partial(semantic, experiment, test, classes)
             found.append(experiment.record("semantic", test, "standard", measure))
         scores = {name: row for record in found for name, row in record["scores"].items()}
-        tables[test.dataset, experiment.settings.seed] = pd.DataFrame(scores).T
+        tables[f"{test.dataset} {test.split}", experiment.settings.seed] = pd.DataFrame(scores).T
 pd.concat(tables).groupby(level=[0, 2], sort=False).mean().round(1)

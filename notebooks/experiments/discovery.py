@@ -37,7 +37,7 @@ from cwlib.settings import preset
 
 check_parameters(In)
 chosen = given(backbone=backbone, size=size, train_size=size, views=views, slots=slots, steps=steps)
-settings = preset(recipe, dataset, **(chosen | {"seed": seed} | changes))
+settings = preset(recipe, dataset, **(chosen | {"seed": seed} | changes)).for_training()
 
 test = Split.load(dataset, split, data)
 training = Split.load(dataset, train_split, data, photos)
