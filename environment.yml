@@ -24,7 +24,6 @@ dependencies:
   - matplotlib-base
   - seaborn
   - pandas
-  - tabulate
   - scikit-learn
   - scikit-image
   - pooch

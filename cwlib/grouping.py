@@ -42,7 +42,7 @@ def objects(overlap: Tensor, salience: Tensor, split: float, most: int) -> Tenso
         most: The largest number of objects.
 
     Returns:
-        (M, N) zeros and ones: the patches of each object.
+        The patches of each object, as (M, N) zeros and ones.
     """
     tree = _tree(overlap)
     labels = _cut(tree, min(split, max(LOWEST_CUT, RELATIVE_CUT * tree[:, 2].max(initial=0))))

@@ -24,6 +24,8 @@ def fault(source, notebook):
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     if content(notebook.cells) != content(jupytext.read(source).cells):
         return "stale"
+    if len(notebook.cells) != ("\n" + source.read_text()).count("\n# %%"):
+        return "lost a cell"  # jupytext reads past cell markers after nested backtick fences.
     if "parameters" not in code[0].metadata.tags or not any(
         "check_parameters(In)" in cell.source for cell in code
     ):

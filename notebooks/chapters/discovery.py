@@ -1,0 +1,149 @@
+# %% [markdown]
+# # Object discovery
+#
+# Does the paper's recipe find the objects in real photographs as well as the paper reports?
+#
+# **Not in our run.** It scores below the reported figure, and below k-means on the same features.
+
+# %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
+dataset = None  # voc, coco or scenes draws the gallery from that dataset
+data = None  # the data root
+model_file = None  # a model that the experiment wrote; None is the one measured here
+device = "cpu"
+
+# %% tags=["remove-cell"]
+import torch
+from PIL import Image
+
+from cwlib import Segmenter
+from cwlib.baselines import kmeans_masks
+from cwlib.book import ROOT, check_parameters, display, results
+from cwlib.book.photos import examples
+from cwlib.images import View
+from cwlib.masks import to_labels
+from cwlib.result import overlay
+
+check_parameters(In)
+
+# %% tags=["remove-cell", "nbval-check-output"]
+rows = results.scores("discovery")
+runs = rows.groupby("run", sort=False).agg(Settings=("about", "first"), Seeds=("seed", "nunique"))
+runs["Run"] = range(1, len(runs) + 1)
+display.table("runs", runs[["Run", "Settings", "Seeds"]])
+rows["Run"] = rows["run"].map(runs["Run"])
+columns = {"standard": ["FG-ARI", "mBO-i", "mBO-c", "mIoU"], "authors": ["FG-ARI", "mBO", "mIoU"]}
+for protocol, names in columns.items():
+    chosen = rows[rows["Protocol"] == protocol]
+    display.table(protocol, results.over_seeds(chosen, ["Run", "Images", "Method"], names))
+
+reported = results.reported().query("Dataset == 'VOC' and Masks == 4")
+display.table("reported", reported[["Method", "FG-ARI", "Source"]])
+first = results.first_run("discovery").groupby(["Protocol", "Method"])["FG-ARI"].mean()
+display.numbers(
+    claimed=reported["FG-ARI"].iloc[0],
+    measured=first["authors", "Cyclic Walks"],
+    kmeans=first["authors", "k-means"],
+    one=first["standard", "One segment"],
+)
+
+# %% [markdown]
+# ## The run
+#
+# {doc}`../experiments/discovery` trains the authors' released settings for PASCAL VOC
+# {cite:p}`everingham2010`, without any tuning, and scores the last step. Our run 1 is smaller than
+# theirs in four ways:
+#
+# - DINO ViT-S/16 at 448 pixels stands in for ViT-S/8 at 224. Both give 784 patches.
+# - It trains on 1,200 photographs from VOC 2007 and 205 from VOC 2012 `train`, not on `trainaug`'s
+#   10,582, and sees two fixed random views of each.
+# - It stops inside the warm-up of a 250,000-step schedule. The paper says that the best score comes
+#   within 10,000 steps.
+# - It is scored on the 217 images of `val` that date from 2007, not on all 1,449.
+#
+# :::{table} The runs on record.
+# ```{glue:md} runs
+# :format: myst
+# ```
+# :::
+#
+# ## Scores
+#
+# FG-ARI asks whether pairs of object pixels are grouped as the truth groups them. mBO gives each
+# true object its best overlap with a mask. The authors' code and the rest of the field crop and
+# label the images differently, so we use both {doc}`protocols <../protocols>`.
+#
+# :::{table} **Reported** by the paper, on all of VOC val with DINO ViT-S/8, under the authors' protocol.
+# ```{glue:md} reported
+# :format: myst
+# ```
+# :::
+#
+# :::{table} **Measured** under the authors' protocol.
+# ```{glue:md} authors
+# :format: myst
+# ```
+# :::
+#
+# :::{table} **Measured** under the standard protocol.
+# ```{glue:md} standard
+# :format: myst
+# ```
+# :::
+#
+# Under the authors' own protocol we measure an FG-ARI of {glue:text}`measured`, where they report
+# {glue:text}`claimed` and k-means gets {glue:text}`kmeans`. We do not know which of the four
+# differences explains the gap, so this is a failure to reproduce at our scale and not a refutation.
+# {doc}`../running` has the command for the full run, which we have not made.
+#
+# Note the last row, too. Calling the whole image one segment scores an FG-ARI of {glue:text}`one`
+# under the standard protocol, because it is perfect on every image with a single object. Never read
+# FG-ARI without mBO.
+
+# %% tags=["remove-cell"]
+curve = results.load("discovery", "training")[0]["losses"]
+fig, axis = display.chart(2.4)
+axis.plot([int(step) for step in curve], list(curve.values()))
+axis.set(xlabel="Step", ylabel="Loss")
+display.figure("curve", fig)
+
+# %% [markdown]
+# ```{glue:figure} curve
+# :alt: The training loss of run 1, which falls ever more slowly.
+#
+# The loss in run 1. It is still falling when the run stops.
+# ```
+#
+# ## What the slots see
+
+# %% tags=["hide-input", "remove-output"]
+file = model_file or ROOT / "book/models/paper-voc.safetensors"
+segmenter = Segmenter(file, device=device, precision="float32")
+settings, rows, decided = segmenter.model.settings, [], []
+for sample in examples("astronaut coffee china flower chelsea", dataset, data):
+    pixels = View(settings.size).pixels(sample.image())
+    image, features = Image.fromarray(pixels), segmenter.backbone(pixels[None])
+    masks = segmenter.model.masks(features)[0]
+    clusters = kmeans_masks(features[0], settings.slots, settings.temperature)
+    tinted = [overlay(image, to_labels(soft, image.size)) for soft in (masks, clusters)]
+    rows.append([image, *masks, *tinted])
+    decided.append(masks.amax(dim=0).mean())
+titles = ["Image", *(f"Slot {k + 1}" for k in range(settings.slots)), "Masks", "k-means"]
+display.figure("slots", display.gallery(rows, titles))
+
+# %% tags=["remove-cell", "nbval-check-output"]
+print(f"{torch.stack(decided).mean():.3f}")
+
+# %% [markdown]
+# ```{glue:figure} slots
+# :alt: Five photographs, each with four slot heat maps, the resulting masks, and those of k-means.
+#
+# The model of run 1 on photographs that it has not seen: each slot's chance $M_{x,\hat s}$ from 0
+# (black) to 1 (light), their argmax, and k-means for comparison.
+# ```
+#
+# ## What we learned
+#
+# The slots do follow things in the picture, but no better than clustering the features. The paper's
+# appendix A7 names two more limits: four slots are there however simple the picture, so a flower is
+# cut into rings, and nothing tells two objects of one kind apart. {doc}`beyond` takes on all
+# three.

@@ -1,0 +1,169 @@
+# %% [markdown]
+# # Training
+#
+# Do the walks really teach slots to find objects, and what does it cost?
+#
+# ## A short run
+#
+# We train the paper's head and loss on generated scenes, whose true masks are exact and never shown
+# to it. The backbone is a real DINO ViT-S/16. Only the schedule is shortened, to fit in a minute.
+
+# %% tags=["parameters"]
+dataset = "scenes"  # or voc or coco, under the data root
+data = None
+backbone = "vit_small_patch16_224.dino"
+slots = 4
+steps = 200
+seed = 0
+device = "cpu"
+
+# %% tags=["hide-input"]
+import copy
+
+import pandas as pd
+import torch
+
+from cwlib import CyclicWalks, datasets, preset, protocols, train
+from cwlib.backbone import Backbone
+from cwlib.baselines import kmeans_masks
+from cwlib.book import check_parameters, display, results
+from cwlib.masks import to_labels
+from cwlib.result import overlay
+
+check_parameters(In)
+
+# %%
+settings = preset("paper", dataset, backbone=backbone, slots=slots, seed=seed)
+settings = settings.replace(steps=steps, batch_size=16, warmup=30, decay="cosine", views=1)
+frozen = Backbone.of(settings, device=device, precision="float32")
+heads = {0: CyclicWalks(settings, frozen.width).to(frozen.device)}
+
+
+def keep(run):
+    if len(run.losses) in (steps // 60 * 10, steps // 30 * 10, steps):
+        heads[len(run.losses)] = copy.deepcopy(run.model)
+
+
+run = train(settings, datasets.load(dataset, "train", data), frozen, watch=keep, progress=False)
+
+# %% tags=["remove-cell"]
+fig, axis = display.chart(2.6)
+axis.plot(range(1, steps + 1), run.losses)
+axis.set(xlabel="Step", ylabel="Loss")
+display.figure("loss", fig)
+
+held_out = datasets.load(dataset, "val", data)
+
+
+def predict(case):
+    masks = {f"Step {step}": head.masks(case.features[None])[0] for step, head in heads.items()}
+    masks["k-means"] = kmeans_masks(case.features, slots, settings.temperature)
+    return {name: to_labels(soft, case.image.size) for name, soft in masks.items()}
+
+
+rows = [
+    [case.image, *(overlay(case.image, labels) for labels in predict(case).values())]
+    for case, _ in protocols.cases(held_out[:3], frozen, settings.size, "standard")
+]
+scores = protocols.evaluate(predict, held_out, frozen, settings.size, progress=False)
+display.figure("progress", display.gallery(rows, ["Image", *scores]))
+table = pd.DataFrame(scores).T[["FG-ARI", "mBO-i", "mIoU", "masks"]]
+display.table("scores", table.rename(columns={"masks": "Masks"}).reset_index(names="Head"))
+display.numbers(count=len(held_out), dataset=dataset, backbone=backbone)
+
+# %% [markdown]
+# ```{glue:figure} loss
+# :alt: The training loss, which falls and then levels off.
+#
+# The loss cannot reach zero: it is a cross-entropy against a target that has entropy of its own.
+# ```
+#
+# ```{glue:figure} progress
+# :alt: Three held-out images, with the masks at four points in training and those of k-means.
+#
+# Slots forming, on held-out images.
+# ```
+#
+# :::{table} Measured on {glue:text}`count` held-out images ({glue:text}`dataset`) with {glue:text}`backbone`, under the [standard protocol](../protocols.md).
+# ```{glue:md} scores
+# :format: myst
+# ```
+# :::
+#
+# The slots soon part the shapes from the ground. But they end with all shapes in one slot, so FG-ARI
+# falls to almost nothing, and the spare slots go to the shapes' edges, a failure that the paper also
+# shows. k-means does better. {doc}`beyond` returns to this.
+#
+# Training amplifies rounding, so its end differs a little between processors. The tests therefore
+# check the first loss exactly, and the rest with a margin.
+
+# %% tags=["nbval-check-output"]
+print(f"first loss: {run.losses[0]:.3f}")
+print("the loss fell by a tenth:", run.losses[-1] < 0.9 * run.losses[0])
+print(
+    "mBO-i rose by five points:", scores[f"Step {steps}"]["mBO-i"] > scores["Step 0"]["mBO-i"] + 5
+)
+
+# %% [markdown]
+# ## The fast path
+#
+# The equations of the last two chapters are in the library as written, but training does not run
+# them. It gets the same numbers with three savings.
+#
+# **The backbone is frozen**, so a view's features never change. They are computed once and
+# [cached on disk](../running.md). The price is a fixed set of random views, `views` for each image;
+# `views=0` draws fresh ones on every step, as the paper does.
+#
+# **There are far fewer slots than patches.** Since $q\,(x W_k^\top)^\top = (q W_k)\,x^\top$, the
+# key matrix can act on $K$ queries and not on $N$ patches. So can the value matrix, and so can the
+# last layer of the input MLP, but for one scale factor for each patch.
+#
+# **The P-W-P loss reads $N \times N$ matrices, but its gradients are $N \times K$.** With
+# $R = S / M_{pwp}$, entry by entry and up to the averaging,
+#
+# $$
+# \frac{\partial L}{\partial M_{x,\hat s}} = -R \, M_{\hat s,x}^\top, \qquad
+# \frac{\partial L}{\partial M_{\hat s,x}} = -M_{x,\hat s}^\top R .
+# $$
+#
+# {mod}`cwlib.fast` makes a few rows of $S$ and $M_{pwp}$ at a time, adds their part of the loss and
+# of both gradients, and throws them away.
+
+# %% tags=["nbval-check-output"]
+exact = copy.deepcopy(run.model).double()
+features = frozen(protocols.view("standard", 224).pixels(held_out[0].image())[None]).double()
+quick, plain = (
+    torch.autograd.grad(loss(features), list(exact.parameters()))
+    for loss in (exact.loss, exact.plain_loss)
+)
+gap = max((a - b).abs().max().item() for a, b in zip(quick, plain, strict=True))
+print("gradients agree to ten decimal places:", gap < 1e-10)
+
+# %% tags=["remove-cell", "nbval-check-output"]
+latest = {record["hardware"]["device"]: record for record in results.load("speed", "speed")}
+rows = [
+    {
+        "Hardware": "{device}, {threads} threads".format(**record["hardware"]),
+        "Step": row["step"],
+        "Batch": row["batch"],
+        "Format": "float32" if row["step"] == "Plain" else record["hardware"]["precision"],
+        "Patches": record["patches"],
+        "Images a second": row["images a second"],
+        "Times plain": row["images a second"] / record["rows"][0]["images a second"],
+    }
+    for record in latest.values()
+    for row in record["rows"]
+]
+display.table("speed", pd.DataFrame(rows))
+
+# %% [markdown]
+# :::{table} Measured by {doc}`../experiments/speed`: medians from one run, with the paper's loss and DINO ViT-S/16. The plain step runs the backbone and dense matrices, as the authors' does. Hardware that is not listed, including any GPU, has not been measured.
+# ```{glue:md} speed
+# :format: myst
+# ```
+# :::
+#
+# ## What we learned
+#
+# The walks alone move slots onto the things in a picture. Nearly all of the plain step's time goes into recomputing
+# frozen features, and without that a CPU is enough for real experiments. {doc}`discovery` is one.
