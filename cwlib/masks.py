@@ -40,6 +40,7 @@ def refine(masks: Tensor, image: Image.Image) -> Tensor:
     area = image.width * image.height
     finest = min(1.0, math.sqrt(MAX_REFINED / area))
     scale = 2.5 * math.sqrt(masks[0].numel() / area)
+    levels: list[tuple[float, tuple[tuple[int, ...], int]]]
     levels = [(scale, COARSE), (2 * scale, MIDDLE)]
     while 3 * levels[-1][0] < finest:
         levels.append((2 * levels[-1][0], FINE))

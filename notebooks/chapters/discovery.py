@@ -3,7 +3,8 @@
 #
 # Does the paper's recipe find the objects in real photographs as well as the paper reports?
 #
-# **Not in our run.** It scores below the reported figure, and below k-means on the same features.
+# **Not in our run.** On the paper's own score, FG-ARI, it is far below the reported figure, and below
+# k-means on the same features. On overlap it is level with k-means.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 dataset = None  # voc, coco or scenes draws the gallery from that dataset

@@ -54,7 +54,8 @@ display.numbers(
 #
 # **What we found.** On {glue:text}`images`, under the standard protocol, the paper's recipe at our
 # budget (DINO ViT-S/16, four masks) has a mean best overlap with the true objects of
-# {glue:text}`paper`. That is below the {glue:text}`kmeans` of plain k-means on the same features.
+# {glue:text}`paper`. That is no better than the {glue:text}`kmeans` of plain k-means on the same
+# features, and its FG-ARI is below both k-means and the paper's figure.
 # cwlib's default model (DINOv2 ViT-S/14, at most six masks) reaches
 # {glue:text}`ours`. It trains in minutes on a CPU, and you can use it now:
 #
