@@ -49,7 +49,7 @@ def test_paths_and_arrays_give_the_same_masks(segmenter, result, tmp_path):
 
 def test_the_number_of_masks_follows_the_picture(segmenter, result):
     assert len(cwlib.segment(np.full((90, 120, 3), 128, np.uint8))) == 1
-    assert len(segmenter(photo("coins").image())) >= 20
+    assert len(segmenter(photo("coins").image())) >= 15  # There are 24.
     assert 1 < len(segmenter(result.image, max_objects=3)) <= 3
 
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from cwlib.backbone import Backbone
 from cwlib.batches import Batches
 from cwlib.errors import CwlibError
 from cwlib.files import cache_root
@@ -93,3 +94,11 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tiny, scenes, 
     with pytest.raises(CwlibError, match="finite by step 20"):
         train(tiny, scenes, backbone, watch=spoil, **options)
     assert train(tiny, scenes, backbone, **options).losses == train(tiny, scenes, backbone).losses
+
+
+def test_training_runs_in_bfloat16(tiny, scenes, backbone):
+    settings = tiny.replace(steps=2, centre=True, patches=5)
+    mixed = Backbone.of(settings, device="cpu", precision="bfloat16")
+    losses, exact = (train(settings, scenes, frozen).losses for frozen in (mixed, backbone))
+    assert losses != exact
+    assert losses == pytest.approx(exact, rel=0.02)

@@ -146,5 +146,5 @@ print(f"{torch.stack(decided).mean():.3f}")
 #
 # The slots do follow things in the picture, but no better than clustering the features. The paper's
 # appendix A7 names two more limits: four slots are there however simple the picture, so a flower is
-# cut into rings, and nothing tells two objects of one kind apart. {doc}`beyond` takes on all
+# cut up, and nothing tells two objects of one kind apart. {doc}`beyond` takes on all
 # three.
