@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cwlib.errors import CwlibError
-from cwlib.files import cache_root
-from cwlib.settings import DEFAULT
+from cwlib.files import cache_root, refuse_existing
+from cwlib.settings import DEFAULT, MAX_OBJECTS
 
 # A small folder gets several views of each photograph, so that it makes at least this many.
 MIN_VIEWS = 256
@@ -45,8 +45,7 @@ def _segment(arguments: argparse.Namespace) -> int:
 
 def _train(arguments: argparse.Namespace) -> int:
     out: Path = arguments.out
-    if out.exists():
-        raise CwlibError(f"{out} exists; choose another name, or remove it first.")
+    refuse_existing(out)  # Saving would too, but only after training.
     if not arguments.folder.is_dir():
         raise CwlibError(f"{arguments.folder} is not a folder.")
     settings = DEFAULT.replace(slots=arguments.slots, steps=arguments.steps, seed=arguments.seed)
@@ -86,8 +85,8 @@ def _cache(arguments: argparse.Namespace) -> int:
 
 
 def _object_count(text: str) -> int:
-    if not (text.isdigit() and 1 <= int(text) <= 255):
-        raise argparse.ArgumentTypeError(f"must be from 1 to 255, not {text}")
+    if not (text.isdigit() and 1 <= int(text) <= MAX_OBJECTS):
+        raise argparse.ArgumentTypeError(f"must be from 1 to {MAX_OBJECTS}, not {text}")
     return int(text)
 
 
@@ -102,7 +101,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", required=True, type=Path, metavar="DIR", help="where the results go")
     add("--model", type=Path, metavar="FILE", help="a model from cwlib train")
     add("--coco", action="store_true", help="also write DIR/cwlib-coco.json")
-    add("--max-objects", type=_object_count, default=255, metavar="N", help="for each image")
+    add(
+        "--max-objects", type=_object_count, default=MAX_OBJECTS, metavar="N", help="for each image"
+    )
 
     train = commands.add_parser("train", help="fit a model to unlabelled photographs")
     train.set_defaults(run=_train)

@@ -8,10 +8,18 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from cwlib.errors import CwlibError
+
 
 def cache_root() -> Path:
     """``$CWLIB_CACHE``, or the user's cache folder."""
     return Path(os.environ.get("CWLIB_CACHE") or user_cache_path("cwlib"))
+
+
+def refuse_existing(path: Path) -> None:
+    """Stop before a finished file would be replaced."""
+    if path.exists():
+        raise CwlibError(f"{path} exists; choose another name, or remove it first.")
 
 
 @contextmanager

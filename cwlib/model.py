@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
 from cwlib import fast, storage, walks
-from cwlib.errors import CwlibError
+from cwlib.files import refuse_existing
 from cwlib.settings import Settings
 from cwlib.slots import InitialSlots, SlotAttention
 
@@ -116,8 +116,8 @@ class CyclicWalks(nn.Module):
 
     def save(self, path: str | Path, *, half: bool = False, overwrite: bool = False) -> None:
         """Write one safetensors file with the weights (float16 if ``half``) and the settings."""
-        if Path(path).exists() and not overwrite:
-            raise CwlibError(f"{path} exists; choose another name, or remove it first.")
+        if not overwrite:
+            refuse_existing(Path(path))
         state = {key: value.half() if half else value for key, value in self.state_dict().items()}
         storage.write(Path(path), "model", state, {"settings": dataclasses.asdict(self.settings)})
 

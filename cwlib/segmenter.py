@@ -18,9 +18,9 @@ from cwlib.images import ImageLike, load_image
 from cwlib.masks import refine, to_labels
 from cwlib.model import CyclicWalks
 from cwlib.result import Segmentation
+from cwlib.settings import MAX_OBJECTS
 
 DEFAULT_MODEL = Path(__file__).with_name("default.safetensors")
-MAX_OBJECTS = 255
 
 
 class Segmenter:
@@ -75,8 +75,8 @@ class Segmenter:
         parts = self.model.parts(features[None])
         slots = self.model.slots(parts)
         up, down = (step[0] for step in self.model.steps(parts, slots))
-        unit = normalize(parts[0], dim=-1)
         if settings.split:
+            unit = normalize(parts[0], dim=-1)
             overlap = grouping.walk_overlap(attention[1:], up)
             looks = attention[0].view(features.shape[:2])
             masks = grouping.objects(overlap, looks, settings.split, max_objects)

@@ -7,6 +7,9 @@ from typing import Any, Literal, get_args, get_origin
 
 from cwlib.errors import CwlibError
 
+# Labels are stored in one byte.
+MAX_OBJECTS = 255
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -54,6 +54,13 @@ def gallery(
     return fig
 
 
+def mark_starts(fig: Figure, starts: Sequence[tuple[int, int]], patch: int) -> None:
+    """Dot one (row, column) of ``patch`` pixels on the first picture of each row of a gallery."""
+    for axis, (row, column) in zip(fig.axes[:: len(fig.axes) // len(starts)], starts, strict=True):
+        x, y = patch * (column + 0.5), patch * (row + 0.5)
+        axis.plot(x, y, "o", color="tab:cyan", mec="black", ms=9)
+
+
 def figure(name: str, fig: Figure) -> None:
     """Glue a figure: as JPEG if it holds pictures, which keeps the stored notebooks small."""
     kind = "jpeg" if any(axis.images for axis in fig.axes) else "png"

@@ -132,8 +132,7 @@ for row, column in starts:
     ]
     rows.append([pixels, *(((m - m.min()) / (m.max() - m.min())).view(32, 32) for m in maps)])
 fig = display.gallery(rows, ["Start", "Cosine of features", "Attention", "Overlap of walks"])
-for axis, (row, column) in zip(fig.axes[::4], starts, strict=True):
-    axis.plot(14 * column + 7, 14 * row + 7, "o", color="tab:cyan", mec="black", ms=9)
+display.mark_starts(fig, starts, segmenter.backbone.patch)
 display.figure("third-walk", fig)
 
 # %% tags=["remove-cell", "nbval-check-output"]

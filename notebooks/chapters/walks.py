@@ -101,8 +101,7 @@ scaled = [
 ]
 titles = ["Start", r"Target, $\gamma$ = 0.3", r"Target, $\gamma$ = 0.7", "Walk"]
 fig = display.gallery([[pixels, *(matrix[start] for matrix in scaled)] for start in starts], titles)
-for axis, (row, column) in zip(fig.axes[::4], starts, strict=True):
-    axis.plot(14 * column + 7, 14 * row + 7, "o", color="tab:cyan", mec="black", ms=9)
+display.mark_starts(fig, starts, segmenter.backbone.patch)
 display.figure("target", fig)
 
 # %% [markdown]
