@@ -10,8 +10,9 @@ from cwlib.errors import CwlibError
 from cwlib.settings import Settings, preset
 
 if TYPE_CHECKING:
+    from cwlib.finder import Finder, foreground
     from cwlib.model import CyclicWalks
-    from cwlib.result import Segmentation
+    from cwlib.result import Foreground, Segmentation
     from cwlib.segmenter import Segmenter, segment
     from cwlib.semantic import categorise
     from cwlib.training import train
@@ -19,10 +20,13 @@ if TYPE_CHECKING:
 __all__ = [
     "CwlibError",
     "CyclicWalks",
+    "Finder",
+    "Foreground",
     "Segmentation",
     "Segmenter",
     "Settings",
     "categorise",
+    "foreground",
     "preset",
     "segment",
     "train",
@@ -30,9 +34,12 @@ __all__ = [
 
 _MODULES = {
     "CyclicWalks": "model",
+    "Finder": "finder",
+    "Foreground": "result",
     "Segmentation": "result",
     "Segmenter": "segmenter",
     "categorise": "semantic",
+    "foreground": "finder",
     "segment": "segmenter",
     "train": "training",
 }

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -85,41 +86,54 @@ class Backbone:
             tokens = torch.cat([self.vit.forward_features(part) for part in self._images(pixels)])
         return self._grid(tokens, pixels)
 
-    @torch.no_grad()
     def attend(self, pixels: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The features, and where the ViT's self-attention looks among the N patches.
+        """The ``features`` and ``attention`` of :meth:`look`."""
+        seen = self.look(pixels, ("features", "attention"))
+        return seen["features"], seen["attention"]
 
-        The attention is (B, 1 + N, N), averaged over heads, and each row has a mean of 1. Row 0
-        is the class token's in the last block. The others are the patches', averaged over
-        ``ATTENTION_BLOCKS``.
+    @torch.no_grad()
+    def look(self, pixels: np.ndarray, outputs: Sequence[str]) -> dict[str, Tensor]:
+        """Any of these float32 ``outputs``, from one pass over (B, H, W, 3) uint8 pixels.
+
+        - ``features``: (B, h, w, D), as from a call.
+        - ``keys``: (B, h, w, D), the last block's attention keys, with its heads side by side.
+        - ``heads``: (B, h, w, heads), the class token's attention in the last block, as a share
+          of its attention to all tokens.
+        - ``attention``: (B, 1 + N, N), among the N patches, averaged over heads, and scaled so
+          that each row has a mean of 1. Row 0 is the class token's in the last block. The others
+          are the patches', averaged over ``ATTENTION_BLOCKS``.
+        - ``pixels``, on its own: the input, for which the ViT is not run.
         """
-        before = [len(self.vit.blocks) + index - 1 for index in ATTENTION_BLOCKS]
-        features, attention = [], []
+        if list(outputs) == ["pixels"]:
+            return {"pixels": torch.tensor(pixels, device=self.device).float()}
+        if list(outputs) == ["features"]:
+            return {"features": self(pixels)}
+        parts = [self._look(part, "attention" in outputs) for part in self._images(pixels)]
+        seen = {name: torch.cat([part[name] for part in parts]) for name in outputs}
+        return {k: v if k == "attention" else self._grid(v, pixels) for k, v in seen.items()}
+
+    def _look(self, images: Tensor, attention: bool) -> dict[str, Tensor]:
+        blocks = ATTENTION_BLOCKS if attention else ATTENTION_BLOCKS[-1:]
+        before = [len(self.vit.blocks) + index - 1 for index in blocks]
         inputs: Any  # timm's annotation leaves out the prefix tokens.
         tokens: Any
-        for part in self._images(pixels):
-            with autocast(self.device, self.dtype):
-                tokens, inputs = self.vit.forward_intermediates(
-                    part, before, return_prefix_tokens=True, output_fmt="NLC"
-                )
-                maps = [
-                    self._attention(self.vit.blocks[index], torch.cat([prefix[:, :1], patches], 1))
-                    for index, (patches, prefix) in zip(ATTENTION_BLOCKS, inputs, strict=True)
-                ]
+        maps, skip = [], self.vit.num_prefix_tokens
+        with autocast(self.device, self.dtype):
+            tokens, inputs = self.vit.forward_intermediates(
+                images, before, return_prefix_tokens=True, output_fmt="NLC"
+            )
+            for index, (patches, prefix) in zip(blocks, inputs, strict=True):
+                queries, keys = _project(self.vit.blocks[index], torch.cat([prefix, patches], 1))
+                if attention:
+                    asking = torch.cat([queries[:, :, :1], queries[:, :, skip:]], 2)
+                    maps.append(_mean_attention(asking, keys[:, :, skip:]))
+            heads = (keys @ queries[:, :, 0, :, None]).float().softmax(dim=2)
+        seen = {"features": tokens, "keys": keys.permute(1, 2, 0, 3).flatten(2)}
+        seen["heads"] = heads[..., 0].permute(1, 2, 0)
+        if attention:
             mean = sum(maps[:-1], maps[-1]) / len(maps)
-            features.append(tokens)
-            attention.append(torch.cat([maps[-1][:, :1], mean[:, 1:]], 1) * mean.shape[-1])
-        return self._grid(torch.cat(features), pixels), torch.cat(attention)
-
-    def _attention(self, block: Any, tokens: Tensor) -> Tensor:
-        layer = block.attn
-        projected = layer.qkv(block.norm1(tokens)).unflatten(-1, (3, layer.num_heads, -1))
-        queries, keys, _ = projected.permute(2, 3, 0, 1, 4)  # (heads, B, 1 + N, D / heads)
-        queries, keys = layer.q_norm(queries) * layer.scale, layer.k_norm(keys[:, :, 1:])
-        total = torch.zeros(*tokens.shape[:2], keys.shape[2], device=self.device)
-        for query, key in zip(queries, keys, strict=True):
-            total += (query @ key.mT).float().softmax(dim=-1)
-        return total / layer.num_heads
+            seen["attention"] = torch.cat([maps[-1][:, :1], mean[:, 1:]], 1) * mean.shape[-1]
+        return seen
 
     def _images(self, pixels: np.ndarray) -> tuple[Tensor, ...]:
         batch, height, width, _ = pixels.shape
@@ -132,6 +146,21 @@ class Backbone:
     def _grid(self, tokens: Tensor, pixels: np.ndarray) -> Tensor:
         patches = tokens[:, self.vit.num_prefix_tokens :].float()
         return patches.unflatten(1, (pixels.shape[1] // self.patch, -1))
+
+
+def _project(block: Any, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """A block's scaled queries and its keys, both (heads, B, tokens, D / heads)."""
+    layer = block.attn
+    projected = layer.qkv(block.norm1(tokens)).unflatten(-1, (3, layer.num_heads, -1))
+    queries, keys, _ = projected.permute(2, 3, 0, 1, 4)
+    return layer.q_norm(queries) * layer.scale, layer.k_norm(keys)
+
+
+def _mean_attention(queries: Tensor, keys: Tensor) -> Tensor:
+    total = torch.zeros(*queries.shape[1:3], keys.shape[2], device=keys.device)
+    for query, key in zip(queries, keys, strict=True):
+        total += (query @ key.mT).float().softmax(dim=-1)
+    return total / len(keys)
 
 
 def _pretrained(name: str, weights: str | Path | None) -> VisionTransformer:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -14,26 +15,29 @@ from cwlib.backbone import Backbone
 from cwlib.datasets import Sample
 from cwlib.errors import CwlibError
 from cwlib.files import atomic, cache_root
-from cwlib.images import View
+from cwlib.images import AnyView
 
-Item = tuple[Sample, View]
+Item = tuple[Sample, AnyView]
 FORMAT = 1  # Raise it whenever the same key would give other numbers.
-_FEATURES, _ATTENTION = ".npy", ".attention.npy"
 
 
 def render(items: Sequence[Item]) -> np.ndarray:
     """Decode and crop in threads: (B, size, size, 3) uint8."""
+    return np.stack(_pixels(items))
+
+
+def _pixels(items: Sequence[Item]) -> list[np.ndarray]:
     with ThreadPoolExecutor() as pool:
-        return np.stack(list(pool.map(lambda item: item[1].pixels(item[0].image()), items)))
+        return list(pool.map(lambda item: item[1].pixels(item[0].image()), items))
 
 
 class CachedFeatures:
-    """The features of a list of (sample, view) pairs; creating it computes any that are missing.
+    """The backbone's outputs for (sample, view) pairs; creating it computes any that are missing.
 
-    Each pair is one float16 ``.npy`` file, named by image content, backbone and view, with a
-    second file for the ``attention`` if that is asked for. Files appear whole or not at all, so
-    runs can be killed and can share a cache. They are mapped only while they are read, so memory
-    does not grow with the dataset.
+    Each of the ``outputs`` of :meth:`cwlib.backbone.Backbone.look` is one float16 ``.npy`` file,
+    named by image content, backbone and view. Files appear whole or not at all, so runs can be
+    killed and can share a cache. They are mapped only while they are read, so memory does not
+    grow with the dataset.
     """
 
     def __init__(
@@ -41,45 +45,39 @@ class CachedFeatures:
         backbone: Backbone,
         items: Sequence[Item],
         progress: bool = True,
-        attention: bool = False,
+        outputs: Sequence[str] = ("features",),
     ) -> None:
         self.folder = cache_root() / f"features-v{FORMAT}/{backbone.name}-{backbone.fingerprint}"
         self.keys = [hashlib.sha256(f"{s.digest} {v}".encode()).hexdigest()[:32] for s, v in items]
         self.device = backbone.device
-        suffixes = [_FEATURES, _ATTENTION] if attention else [_FEATURES]
         missing = [
             index
             for index in range(len(items))
-            if not all(self._path(index, suffix).exists() for suffix in suffixes)
+            if not all(self._path(index, name).exists() for name in outputs)
         ]
         chunk = 64 if self.device.type == "cuda" else 12
         with tqdm(total=len(missing), desc="Features", disable=not (progress and missing)) as bar:
             for start in range(0, len(missing), chunk):
                 indices = missing[start : start + chunk]
-                pixels = render([items[index] for index in indices])
-                outputs = backbone.attend(pixels) if attention else [backbone(pixels)]
-                for suffix, output in zip(suffixes, outputs, strict=True):
-                    self._write(indices, suffix, output.half())
+                pixels = dict(zip(indices, _pixels([items[i] for i in indices]), strict=True))
+                for _, group in groupby(pixels.items(), lambda entry: entry[1].shape):
+                    alike, arrays = zip(*group, strict=True)
+                    for name, output in backbone.look(np.stack(arrays), outputs).items():
+                        self._write(alike, name, output.half())
                 bar.update(len(indices))
 
-    def read(self, indices: Sequence[int]) -> Tensor:
-        """(B, h, w, D) float32 features, on the backbone's device."""
-        return self._read(indices, _FEATURES)
-
-    def attention(self, indices: Sequence[int]) -> Tensor:
-        """(B, 1 + N, N), as :meth:`cwlib.backbone.Backbone.attend` gives it."""
-        return self._read(indices, _ATTENTION)
-
-    def _path(self, index: int, suffix: str) -> Path:
-        return self.folder / f"{self.keys[index]}{suffix}"
-
-    def _read(self, indices: Sequence[int], suffix: str) -> Tensor:
-        stored = np.stack([np.load(self._path(index, suffix), mmap_mode="r") for index in indices])
+    def read(self, indices: Sequence[int], output: str = "features") -> Tensor:
+        """One output for views of the same shape, in float32 on the backbone's device."""
+        stored = np.stack([np.load(self._path(index, output), mmap_mode="r") for index in indices])
         return torch.from_numpy(stored).to(self.device).float()
 
-    def _write(self, indices: Sequence[int], suffix: str, output: Tensor) -> None:
+    def _path(self, index: int, output: str) -> Path:
+        suffix = "" if output == "features" else f".{output}"
+        return self.folder / f"{self.keys[index]}{suffix}.npy"
+
+    def _write(self, indices: Sequence[int], name: str, output: Tensor) -> None:
         if not output.isfinite().all():
             raise CwlibError("This backbone's features do not fit in float16; use views=0.")
         for index, array in zip(indices, output.cpu().numpy(), strict=True):
-            with atomic(self._path(index, suffix)) as scratch:
+            with atomic(self._path(index, name)) as scratch:
                 np.save(scratch, array)

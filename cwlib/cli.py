@@ -4,8 +4,9 @@ import argparse
 import math
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from cwlib.errors import CwlibError
 from cwlib.files import cache_root, refuse_existing
@@ -16,8 +17,6 @@ MIN_VIEWS = 256
 
 
 def _segment(arguments: argparse.Namespace) -> int:
-    from tqdm import tqdm
-
     from cwlib import export
 
     names = export.plan(arguments.paths)
@@ -25,22 +24,51 @@ def _segment(arguments: argparse.Namespace) -> int:
 
     from cwlib.segmenter import Segmenter
 
-    segmenter = Segmenter(arguments.model, device=arguments.device)
-    coco, failures = export.CocoFile(), 0
-    for file, name in tqdm(names.items(), unit="photo", disable=None):
-        try:
-            result = segmenter(file, arguments.max_objects)
-            export.save(result, arguments.out / name)
-        except CwlibError as error:
-            tqdm.write(f"cwlib: {error}", sys.stderr)
-            failures += 1
-            continue
+    segmenter, coco = Segmenter(arguments.model, device=arguments.device), export.CocoFile()
+
+    def work(file: Path) -> Any:
+        result = segmenter(file, arguments.max_objects)
+        export.save(result, arguments.out / names[file])
+        return result if arguments.coco else None
+
+    done = 0
+    for file, result in _each(work, list(names)):
+        done += 1
         if arguments.coco:
-            coco.add(result, name.with_name(file.name).as_posix())
+            coco.add(result, names[file].with_name(file.name).as_posix())
     if arguments.coco:
         coco.save(arguments.out / export.COCO_FILE)
-    print(f"Segmented {len(names) - failures} of {len(names)} images into {arguments.out}")
-    return int(failures > 0)
+    print(f"Segmented {done} of {len(names)} images into {arguments.out}")
+    return int(done < len(names))
+
+
+def _foreground(arguments: argparse.Namespace) -> int:
+    from cwlib import export
+
+    names = export.plan(arguments.paths)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+
+    from cwlib.finder import Finder
+
+    finder = Finder(arguments.model, device=arguments.device)
+
+    def work(file: Path) -> None:
+        export.save_foreground(finder(file), arguments.out / names[file])
+
+    done = sum(1 for _ in _each(work, list(names)))
+    print(f"Cut out {done} of {len(names)} images into {arguments.out}")
+    return int(done < len(names))
+
+
+def _each(work: Callable[[Path], Any], files: list[Path]) -> Iterator[tuple[Path, Any]]:
+    """Each file with its result. One that fails is named on standard error, and passed over."""
+    from tqdm import tqdm
+
+    for file in tqdm(files, unit="photo", disable=None):
+        try:
+            yield file, work(file)
+        except CwlibError as error:
+            tqdm.write(f"cwlib: {error}", sys.stderr)
 
 
 def _train(arguments: argparse.Namespace) -> int:
@@ -96,10 +124,13 @@ def _parser() -> argparse.ArgumentParser:
 
     segment = commands.add_parser("segment", help="write each photograph's objects and an overlay")
     segment.set_defaults(run=_segment)
+    foreground = commands.add_parser("foreground", help="write each salient object and a cut-out")
+    foreground.set_defaults(run=_foreground)
+    for add in (segment.add_argument, foreground.add_argument):
+        add("paths", nargs="+", type=Path, metavar="PATH", help="image files or folders")
+        add("--out", required=True, type=Path, metavar="DIR", help="where the results go")
+        add("--model", type=Path, metavar="FILE", help="in place of the default model")
     add = segment.add_argument
-    add("paths", nargs="+", type=Path, metavar="PATH", help="image files or folders")
-    add("--out", required=True, type=Path, metavar="DIR", help="where the results go")
-    add("--model", type=Path, metavar="FILE", help="a model from cwlib train")
     add("--coco", action="store_true", help="also write DIR/cwlib-coco.json")
     add(
         "--max-objects", type=_object_count, default=MAX_OBJECTS, metavar="N", help="for each image"
@@ -113,7 +144,7 @@ def _parser() -> argparse.ArgumentParser:
     for name in ("slots", "steps", "seed"):
         add(f"--{name}", type=int, default=getattr(DEFAULT, name), help="default: %(default)s")
 
-    for command in (segment, train):
+    for command in (segment, foreground, train):
         command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
 
     cache = commands.add_parser("cache", help="show the size of the feature cache")

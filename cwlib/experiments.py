@@ -6,16 +6,16 @@ import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cwlib import datasets, protocols, records
+from cwlib import datasets, holes, protocols, records
 from cwlib.backbone import Backbone
 from cwlib.datasets import Sample
-from cwlib.model import CyclicWalks
+from cwlib.method import Method
 from cwlib.settings import Settings
 from cwlib.training import Run, train
 
@@ -42,13 +42,34 @@ class Split:
 
     @classmethod
     def load(
-        cls, dataset: str, split: str, root: str | None = None, photos: str | None = None
+        cls,
+        dataset: str,
+        split: str,
+        root: str | None = None,
+        photos: str | None = None,
+        limit: int | None = None,
     ) -> "Split":
-        """A dataset's split, and any folder of ``photos``: absolute, or below the data root."""
-        samples = datasets.load(dataset, split, root)
+        """A dataset's split, or its first ``limit`` images, and any folder of ``photos``.
+
+        That folder is absolute, or below the data root.
+        """
+        samples = datasets.load(dataset, split, root)[:limit]
         if photos:
             samples += datasets.folder(datasets.data_root(root) / photos)
         return cls(dataset, f"{split} + photos" if photos else split, samples)
+
+    @classmethod
+    def each(cls, names: str, root: str | None = None, limit: int | None = None) -> "list[Split]":
+        """The splits in a list such as ``"ecssd:test voc:val"``."""
+        pairs = [name.partition(":") for name in names.split()]
+        return [cls.load(dataset, split, root, limit=limit) for dataset, _, split in pairs]
+
+    @classmethod
+    def join(cls, splits: "Sequence[Split]") -> "Split":
+        """Several splits as one."""
+        samples = [sample for split in splits for sample in split.samples]
+        datasets, names = zip(*((split.dataset, split.split) for split in splits), strict=True)
+        return cls(" + ".join(datasets), " + ".join(names), samples)
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -57,6 +78,11 @@ class Split:
         counted = {"images": len(self.samples), "digest": digest.hexdigest()[:16]}
         return {"dataset": self.dataset, "split": self.split, **counted}
 
+    @property
+    def tested(self) -> dict[str, Any]:
+        """The description, with the digest of the labels."""
+        return {**self.description, "labels": self.labels}
+
     @cached_property
     def labels(self) -> str:
         """A digest of the labels."""
@@ -64,6 +90,8 @@ class Split:
         for known in (sample.truth() for sample in self.samples if sample.truth):
             for labels in (known.instances, known.classes, known.authors):
                 digest.update(labels.tobytes())
+        for boxes in (s.boxes() for s in self.samples if s.boxes and not s.truth):
+            digest.update(boxes.tobytes())
         return digest.hexdigest()[:16]
 
 
@@ -91,7 +119,8 @@ class Experiment:
     def name(self) -> str:
         """The stem of the checkpoint, made from all that decides the weights."""
         inputs = self.backbone.fingerprint, self.training.description["digest"]
-        return f"run-{key(self.settings.for_training(), *inputs)}"
+        files = filter(None, [holes.digest(self.settings.holes)])
+        return f"run-{key(self.settings.for_training(), *inputs, *files)}"
 
     @cached_property
     def run(self) -> Run:
@@ -100,19 +129,22 @@ class Experiment:
         return train(self.settings, self.training.samples, self.backbone, checkpoint=checkpoint)
 
     @cached_property
-    def model(self) -> CyclicWalks:
+    def model(self) -> Any:
         """The last step's model, read back from float16, so that what is scored is what ships."""
         path = self.runs / f"model-{key(self.settings, self.name)}.safetensors"
         self.run.model.save(path, half=True, overwrite=True)
         print("The model is in", path)
-        return CyclicWalks.load(path).to(self.backbone.device)
+        return Method.load(path).to(self.backbone.device)
 
     def record(self, task: str, test: Split, protocol: str, measure: Measure) -> dict[str, Any]:
         """Return the record of a task, and call ``measure`` for its results only if it is new."""
-        tested = {**test.description, "labels": test.labels}
-        digest = key(self.settings, self.name, self.recipe, tested)
-        name = f"{task}-{test.dataset}-{protocol}-{digest}"
-        return self._once(name, {"task": task, "protocol": protocol, "test": tested}, measure)
+        record = {"task": task, "protocol": protocol, "test": test.tested}
+        return self._once(self.record_name(task, test, protocol), record, measure)
+
+    def record_name(self, task: str, test: Split, protocol: str) -> str:
+        """The stem of a record's file, made from all that decides its results."""
+        digest = key(self.settings, self.name, self.recipe, test.tested)
+        return f"{task}-{test.dataset}-{protocol}-{digest}"
 
     def curve(self) -> dict[str, Any]:
         """The record of training: its time, and the mean loss over up to 100 spans of steps."""
@@ -147,3 +179,22 @@ class Experiment:
             record["seconds"] = round(time.perf_counter() - began, 1)
             records.write(path, record, self.backbone)
         return records.read(path)
+
+
+def score_together(
+    experiments: Sequence[Experiment],
+    task: str,
+    test: Split,
+    protocol: str,
+    evaluate: Callable[[Sequence[Experiment]], Mapping[tuple[int, str], Mapping[str, float]]],
+) -> list[dict[str, Any]]:
+    """The records of several experiments, from one pass over the test set for all that lack one.
+
+    ``evaluate`` takes those experiments, and gives scores by (place in that list, method).
+    """
+    names = {id(e): e.folder / f"{e.record_name(task, test, protocol)}.json" for e in experiments}
+    missing = [experiment for experiment in experiments if not names[id(experiment)].exists()]
+    found: dict[int, dict[str, Any]] = {id(experiment): {} for experiment in experiments}
+    for (place, method), row in (evaluate(missing) if missing else {}).items():
+        found[id(missing[place])][method] = row
+    return [e.record(task, test, protocol, partial(dict, scores=found[id(e)])) for e in experiments]

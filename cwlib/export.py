@@ -1,4 +1,4 @@
-"""The files that ``cwlib segment`` writes, and their names."""
+"""The files that ``cwlib segment`` and ``cwlib foreground`` write, and their names."""
 
 import json
 import os
@@ -15,27 +15,27 @@ from pycocotools import mask as rle
 from cwlib.errors import CwlibError
 from cwlib.files import atomic
 from cwlib.images import find_images
-from cwlib.result import Segmentation, paint
+from cwlib.result import Foreground, Segmentation, paint
 
 # Stored as a comment in each output, so that a later run may replace it and will not read it.
-MARK = "Made by cwlib"
+MARK, FOREGROUND_MARK = "Made by cwlib", "Made by cwlib foreground"
+CUTOUT = ".cutout"
 COCO_FILE = "cwlib-coco.json"
 
 
-def is_output(path: Path) -> bool:
-    """Whether cwlib wrote this image."""
+def _mark(path: Path) -> str | None:
+    """The mark of the cwlib command that wrote this image, if one did."""
     try:
         with Image.open(path) as image:
-            return image.info.get("comment") in (MARK, MARK.encode())
+            comment = image.info.get("comment")
     except Exception:  # A damaged file is not ours, and loading it will say what is wrong.
-        return False
+        return None
+    return next((m for m in (MARK, FOREGROUND_MARK) if comment in (m, m.encode())), None)
 
 
 def photographs(path: Path) -> list[Path]:
     """A file, or the images below a folder, without cwlib's own outputs."""
-    return [
-        file for file in (find_images(path) if path.is_dir() else [path]) if not is_output(file)
-    ]
+    return [file for file in (find_images(path) if path.is_dir() else [path]) if not _mark(file)]
 
 
 def plan(paths: Sequence[Path]) -> dict[Path, Path]:
@@ -62,22 +62,33 @@ def plan(paths: Sequence[Path]) -> dict[Path, Path]:
 
 def _clashes(names: dict[Path, Path]) -> list[Path]:
     # Without regard to case, as on macOS and Windows.
-    uses = Counter(str(name).casefold() for name in names.values())
-    return [file for file, name in names.items() if uses[str(name).casefold()] > 1]
+    stems = {file: str(name).casefold() for file, name in names.items()}
+    uses = Counter(stem + end for stem in stems.values() for end in ("", CUTOUT))
+    return [file for file, stem in stems.items() if uses[stem] > 1]
 
 
 def save(result: Segmentation, stem: Path) -> None:
     """Write the objects to ``<stem>.png`` and an overlay to ``<stem>.overlay.jpg``."""
-    labels, tinted = Path(f"{stem}.png"), Path(f"{stem}.overlay.jpg")
-    for path in (labels, tinted):
-        if path.exists() and not is_output(path):
-            raise CwlibError(f"{path} exists and cwlib did not write it; choose another --out.")
+    _write(stem, {".png": paint(result.objects), ".overlay.jpg": result.overlay()}, MARK)
+
+
+def save_foreground(result: Foreground, stem: Path) -> None:
+    """Write the mask, as 0 or 255, to ``<stem>.png`` and the cut-out to ``<stem>.cutout.png``."""
+    mask = Image.fromarray(result.mask).convert("L")
+    _write(stem, {".png": mask, f"{CUTOUT}.png": result.cutout()}, FOREGROUND_MARK)
+
+
+def _write(stem: Path, pictures: dict[str, Image.Image], mark: str) -> None:
+    files = {Path(f"{stem}{suffix}"): picture for suffix, picture in pictures.items()}
+    for path in files:
+        if path.exists() and (found := _mark(path)) != mark:
+            writer = "another cwlib command wrote" if found else "cwlib did not write"
+            raise CwlibError(f"{path} exists and {writer} it; choose another --out.")
     notes = PngInfo()
-    notes.add_text("comment", MARK)
-    with atomic(labels) as scratch:
-        paint(result.objects).save(scratch, pnginfo=notes)
-    with atomic(tinted) as scratch:
-        result.overlay().save(scratch, quality=90, comment=MARK)
+    notes.add_text("comment", mark)
+    for path, picture in files.items():
+        with atomic(path) as scratch:
+            picture.save(scratch, pnginfo=notes, compress_level=2, comment=mark, quality=90)
 
 
 class CocoFile:

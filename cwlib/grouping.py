@@ -5,6 +5,7 @@ import torch
 from scipy import ndimage
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
+from scipy.special import expit
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
@@ -13,9 +14,12 @@ from torch.nn.functional import normalize, one_hot
 RELATIVE_CUT, LOWEST_CUT = 0.4, 0.008
 # A piece stands alone from this many patches, and this share of its object's largest piece.
 PIECE_PATCHES, PIECE_SHARE = 3, 0.15
+# For the salient object: the cut, its relative ceiling, and the share of the best group's mean
+# logit below which another group is dropped.
+COARSE_CUT, COARSE_RELATIVE_CUT, RIVAL = 0.13, 0.6, 0.7
 
 
-def walk_overlap(attention: Tensor, up: Tensor) -> Tensor:
+def walk_overlap(attention: Tensor, up: Tensor | None = None) -> Tensor:
     r"""How alike the two-step walks from each pair of patches are, from 0 to 1.
 
     A step follows the backbone's attention :math:`A`, as far as both ends share a slot:
@@ -24,9 +28,10 @@ def walk_overlap(attention: Tensor, up: Tensor) -> Tensor:
 
     Args:
         attention: (N, N), from each patch to each patch.
-        up: (K, N), the step :math:`M` from patches to slots, transposed.
+        up: (K, N), the step :math:`M` from patches to slots, transposed. Without it, all
+            patches share one slot.
     """
-    shared = up.sqrt().T @ up.sqrt()
+    shared = 1 if up is None else up.sqrt().T @ up.sqrt()
     step = normalize(attention * shared, p=1, dim=1)
     roots = (step @ step).sqrt()
     return roots @ roots.T
@@ -45,7 +50,7 @@ def objects(overlap: Tensor, salience: Tensor, split: float, most: int) -> Tenso
         The patches of each object, as (M, N) zeros and ones.
     """
     tree = _tree(overlap)
-    labels = _cut(tree, min(split, max(LOWEST_CUT, RELATIVE_CUT * tree[:, 2].max(initial=0))))
+    labels = _relative_cut(tree, split, RELATIVE_CUT)
     if labels.max() >= most:
         labels = fcluster(tree, most, "maxclust") - 1
     grid, attended = labels.reshape(salience.shape), salience.cpu().numpy()
@@ -74,6 +79,43 @@ def regions(masks: Tensor, up: Tensor, parts: Tensor, merge: float) -> Tensor:
     groups = _members(_cut(_tree(means @ means.T), merge), up)
     largest = (groups * patches.sum(dim=1)).argmax(dim=1)
     return used[largest[groups.argmax(dim=0)[index]]]
+
+
+def coarse_groups(overlap: Tensor) -> np.ndarray:
+    """(N,) labels from :func:`walk_overlap`, coarse enough to keep most objects whole."""
+    return _relative_cut(_tree(overlap), COARSE_CUT, COARSE_RELATIVE_CUT)
+
+
+def main_object(logits: Tensor, groups: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Drop a foreground's weak groups, and pick out its main object.
+
+    Args:
+        logits: (h, w), of the foreground.
+        groups: (h, w), from :func:`coarse_groups`.
+
+    Returns:
+        The new logits, and (h, w) zeros and ones: the piece of one group with the most foreground.
+    """
+    values = logits.cpu().numpy().copy()
+    inside = values > 0
+    areas = np.bincount(groups[inside], minlength=groups.max() + 1)
+    means = np.bincount(groups[inside], values[inside], len(areas)) / np.maximum(areas, 1)
+    # A sliver is usually the rim of an object, where logits are low anyway.
+    large = areas >= max(PIECE_PATCHES, 0.1 * areas.sum())
+    weak = large & (means < RIVAL * means.max(initial=0, where=large))
+    np.minimum(values, -1, out=values, where=weak[groups])
+
+    pieces = np.zeros_like(groups)
+    for group in np.flatnonzero(areas * ~weak):
+        piece, _ = ndimage.label(inside & (groups == group), np.ones((3, 3)))
+        pieces = np.where(piece > 0, pieces.max() + piece, pieces)
+    mass = np.bincount(pieces.ravel(), (expit(values) * (pieces > 0)).ravel())
+    main = (pieces == mass.argmax()) & inside
+    return torch.from_numpy(values).to(logits), torch.from_numpy(main).to(logits)
+
+
+def _relative_cut(tree: np.ndarray, distance: float, share: float) -> np.ndarray:
+    return _cut(tree, min(distance, max(LOWEST_CUT, share * tree[:, 2].max(initial=0))))
 
 
 def _tree(likeness: Tensor) -> np.ndarray:

@@ -1,7 +1,9 @@
-"""Photographs as people save them, to 8-bit RGB, and the square views that models see."""
+"""Photographs as people save them, to 8-bit RGB, and the views that models see."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -79,6 +81,27 @@ def find_images(folder: Path) -> list[Path]:
         and not path.is_dir()
         and not any(p.startswith((".", "__MACOSX")) for p in path.relative_to(folder).parts)
     )
+
+
+class AnyView(Protocol):
+    """A way to show an image to a backbone. Its ``repr`` must name all that decides the pixels."""
+
+    def pixels(self, image: Image.Image) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Whole:
+    """All of an image in its own shape, with about as many patches as a square of ``size``."""
+
+    size: int
+    patch: int
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        """(H, W, 3) uint8, where H and W are multiples of the patch."""
+        count = (self.size // self.patch) ** 2
+        scale = math.sqrt(count / (image.width * image.height))
+        width, height = (self.patch * min(count, max(1, round(n * scale))) for n in image.size)
+        return np.array(image.resize((width, height), Image.Resampling.BICUBIC))
 
 
 @dataclass(frozen=True)

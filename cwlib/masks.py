@@ -30,35 +30,46 @@ def to_labels(masks: Tensor, size: tuple[int, int]) -> np.ndarray:
     return labels
 
 
-def refine(masks: Tensor, image: Image.Image) -> Tensor:
+def enlarge(mask: Tensor, size: tuple[int, int]) -> np.ndarray:
+    """One (h, w) soft mask, resized bilinearly to ``size`` (W, H): (H, W) float32."""
+    return interpolate(mask[None, None].float().cpu(), size[::-1], mode="bilinear")[0, 0].numpy()
+
+
+def guide(image: Image.Image) -> Image.Image:
+    """The image, reduced if need be to the ``MAX_REFINED`` pixels at which edges are followed."""
+    return _scaled(image, math.sqrt(min(1, MAX_REFINED / (image.width * image.height))))
+
+
+def _scaled(image: Image.Image, scale: float) -> Image.Image:
+    width, height = (max(1, round(side * scale)) for side in image.size)
+    return image.resize((width, height), Image.Resampling.BOX)
+
+
+def refine(masks: Tensor, image: Image.Image, near: bool = False) -> Tensor:
     """Move the edges of (K, h, w) soft masks onto those of the image that the grid covers.
 
     Each pixel repeatedly takes the mean of its neighbours' masks, weighted by likeness of colour,
     after Araslanov and Roth (2020). Edges travel far at coarse levels, where that is cheap, and
     finer levels only sharpen them. The result has the image's size, up to ``MAX_REFINED`` pixels.
+    ``near`` skips the coarsest level, which wears thin parts off masks that are nearly right.
     """
-    area = image.width * image.height
-    finest = min(1.0, math.sqrt(MAX_REFINED / area))
-    scale = 2.5 * math.sqrt(masks[0].numel() / area)
+    image = guide(image)
+    scale = 2.5 * math.sqrt(masks[0].numel() / (image.width * image.height))
     levels: list[tuple[float, tuple[tuple[int, ...], int]]]
     levels = [(scale, COARSE), (2 * scale, MIDDLE)]
-    while 3 * levels[-1][0] < finest:
+    while 3 * levels[-1][0] < 1:
         levels.append((2 * levels[-1][0], FINE))
-    levels.append((finest, FINE))
-
-    def sides(scale: float) -> tuple[int, int]:
-        return max(1, round(image.width * scale)), max(1, round(image.height * scale))
-
-    guide = image.resize(sides(finest), Image.Resampling.BOX)
-    for scale, (distances, rounds) in levels:
-        pixels = np.array(guide.resize(sides(scale), Image.Resampling.BOX))
+    levels.append((1, FINE))
+    for scale, (distances, rounds) in levels[near:]:
+        pixels = np.array(_scaled(image, scale))
         colours = torch.from_numpy(pixels).to(masks).permute(2, 0, 1).contiguous() / 255
         masks = interpolate(masks[None], pixels.shape[:2], mode="bilinear")[0].contiguous()
-        masks = _average(masks, colours, distances, rounds)
+        masks = average(masks, colours, distances, rounds)
     return masks
 
 
-def _average(masks: Tensor, colours: Tensor, distances: tuple[int, ...], rounds: int) -> Tensor:
+def average(masks: Tensor, colours: Tensor, distances: tuple[int, ...], rounds: int) -> Tensor:
+    """One level of :func:`refine`, for (K, H, W) masks and (3, H, W) colours from 0 to 1."""
     gaps = [(other - colours).square_().sum(0) for other in _neighbours(colours, distances)]
     gap = torch.stack(gaps).sqrt_()
     # Measured against the local contrast, so that faint and strong edges both hold.

@@ -1,19 +1,15 @@
 """Cyclic Walks: slot attention on frozen features, with a loss and masks."""
 
-import dataclasses
-from pathlib import Path
-
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, normalize
+from torch.nn.functional import normalize
 
-from cwlib import fast, storage, walks
-from cwlib.files import refuse_existing
-from cwlib.settings import Settings
+from cwlib import fast, walks
+from cwlib.method import Method
 from cwlib.slots import InitialSlots, SlotAttention
 
 
-class CyclicWalks(nn.Module):
+class CyclicWalks(Method):
     """The trainable head. Its methods take (B, h, w, D) grids of backbone features.
 
     Args:
@@ -21,27 +17,13 @@ class CyclicWalks(nn.Module):
         width: D, the size of a feature.
     """
 
-    position_mean: Tensor
-
-    def __init__(self, settings: Settings, width: int) -> None:
-        super().__init__()
-        self.settings, self.width = settings, width
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(settings.seed)
-            self.initial = InitialSlots(settings.slots, width, settings.initial_slots == "learned")
-            self.attention = SlotAttention(width, settings.iterations)
-            self.project_parts, self.project_slots = (
-                nn.Linear(width, width) if settings.project else nn.Identity() for _ in range(2)
-            )
-        self.register_buffer("position_mean", torch.zeros(1, 1, width))
-
-    def parts(self, features: Tensor) -> Tensor:
-        """The (B, N, D) features that the walks use, less their position's mean if ``centre``."""
-        if self.settings.centre:
-            mean = self.position_mean.permute(2, 0, 1)[None]
-            mean = interpolate(mean, features.shape[1:3], mode="bilinear")
-            features = features - mean[0].permute(1, 2, 0)
-        return features.flatten(1, 2)
+    def build(self) -> None:
+        settings, width = self.settings, self.width
+        self.initial = InitialSlots(settings.slots, width, settings.initial_slots == "learned")
+        self.attention = SlotAttention(width, settings.iterations)
+        self.project_parts, self.project_slots = (
+            nn.Linear(width, width) if settings.project else nn.Identity() for _ in range(2)
+        )
 
     def slots(self, parts: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """(B, N, D) parts to (B, K, D) slots. Without a generator, the same on every call."""
@@ -113,24 +95,3 @@ class CyclicWalks(nn.Module):
         if settings.average == "entries":
             wpw, pwp = wpw / settings.slots, pwp / patches
         return settings.alpha * wpw + settings.beta * pwp
-
-    def save(self, path: str | Path, *, half: bool = False, overwrite: bool = False) -> None:
-        """Write one safetensors file with the weights (float16 if ``half``) and the settings."""
-        if not overwrite:
-            refuse_existing(Path(path))
-        state = {key: value.half() if half else value for key, value in self.state_dict().items()}
-        storage.write(Path(path), "model", state, {"settings": dataclasses.asdict(self.settings)})
-
-    @classmethod
-    def load(cls, path: str | Path) -> "CyclicWalks":
-        """Read a file that :meth:`save` wrote, onto the CPU."""
-        tensors, header = storage.read(Path(path), "model")
-        model = cls(Settings().replace(**header["settings"]), tensors["position_mean"].shape[-1])
-        model.restore(tensors)
-        return model
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        """``load_state_dict``, for buffers whose shapes come from the training data."""
-        for name, buffer in self.named_buffers():
-            setattr(self, name, buffer.new_empty(state[name].shape))
-        self.load_state_dict(state)

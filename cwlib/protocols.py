@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -36,7 +37,7 @@ class Case:
     attention: Tensor | None = None
 
 
-Predict = Callable[[Case], Mapping[str, np.ndarray]]
+Predict = Callable[[Case], Mapping[Any, np.ndarray]]
 
 
 def view(protocol: str, size: int = SIDE) -> View:
@@ -64,9 +65,10 @@ def cases(
 ) -> Iterator[tuple[Case, Truth]]:
     """Each image, shown to the backbone at ``size`` pixels, with its truth."""
     items = [(sample, view(protocol, size)) for sample in samples]
-    cache = CachedFeatures(backbone, items, progress, attention)
+    outputs = ("features", "attention") if attention else ("features",)
+    cache = CachedFeatures(backbone, items, progress, outputs)
     for index, sample in enumerate(tqdm(samples, "Scoring", disable=not progress)):
-        looks = cache.attention([index])[0] if attention else None
+        looks = cache.read([index], "attention")[0] if attention else None
         image = Image.fromarray(view(protocol).pixels(sample.image()))
         yield Case(cache.read([index])[0], image, looks), truth(sample, protocol)
 
@@ -96,7 +98,7 @@ def evaluate(
     protocol: str = "standard",
     progress: bool = True,
     attention: bool = False,
-) -> dict[str, dict[str, float]]:
+) -> dict[Any, dict[str, float]]:
     """Mean scores of one or more methods.
 
     Args:

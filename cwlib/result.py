@@ -1,4 +1,4 @@
-"""What the segmenter returns for one photograph."""
+"""What the segmenter and the finder return for one photograph."""
 
 import colorsys
 import io
@@ -91,4 +91,42 @@ class Segmentation:
         Image.fromarray(np.hstack([np.array(p) for p in panels])).save(
             buffer := io.BytesIO(), "PNG"
         )
+        return buffer.getvalue()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Foreground:
+    """The salient part of one photograph. In Jupyter, the result shows itself.
+
+    Attributes:
+        image: The photograph, upright and in RGB.
+        soft: (H, W) float32, from 0 (background) to 1.
+        box: The main object's left, top, right and bottom in pixels, the last two exclusive, or
+            ``None`` if the mask is empty. Where the mask holds several objects, even touching
+            ones, the default model boxes one of them.
+    """
+
+    image: Image.Image
+    soft: np.ndarray
+    box: tuple[int, int, int, int] | None
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """(H, W) bool, where ``soft`` is above one half."""
+        return self.soft > 0.5
+
+    def cutout(self) -> Image.Image:
+        """The photograph in RGBA. Its background is transparent, and erased too."""
+        result = Image.new("RGBA", self.image.size)
+        result.paste(self.image, mask=Image.fromarray(self.mask))
+        return result
+
+    def __repr__(self) -> str:
+        size = f"{self.image.width} x {self.image.height}"
+        return f"Foreground({size}, {self.mask.mean():.0%} of the image, box: {self.box})"
+
+    def _repr_png_(self) -> bytes:
+        small = self.cutout()
+        small.thumbnail((400, 400))
+        small.save(buffer := io.BytesIO(), "PNG")
         return buffer.getvalue()

@@ -1,6 +1,5 @@
 """A photograph in, its objects and regions out."""
 
-import math
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from cwlib import grouping
 from cwlib.backbone import Backbone
 from cwlib.devices import Precision
 from cwlib.errors import CwlibError
-from cwlib.images import ImageLike, load_image
+from cwlib.images import ImageLike, Whole, load_image
 from cwlib.masks import refine, to_labels
 from cwlib.model import CyclicWalks
 from cwlib.result import Segmentation
@@ -56,11 +55,7 @@ class Segmenter:
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """The backbone's input: the image's shape, with about as many patches as in a square."""
-        patch = self.backbone.patch
-        count = (self.model.settings.size // patch) ** 2
-        scale = math.sqrt(count / (image.width * image.height))
-        width, height = (patch * min(count, max(1, round(side * scale))) for side in image.size)
-        return np.array(image.resize((width, height), Image.Resampling.BICUBIC))
+        return Whole(self.model.settings.size, self.backbone.patch).pixels(image)
 
     @torch.no_grad()
     def from_features(

@@ -16,6 +16,7 @@ class Settings:
     r"""One recipe. The fields start at the authors' released settings for PASCAL VOC.
 
     Attributes:
+        method: What is trained. A method ignores the settings that belong to others.
         backbone: The frozen timm ViT.
         final_norm: Take features after the ViT's final LayerNorm.
         size: Side of the images that masks are made from, in pixels.
@@ -42,7 +43,8 @@ class Settings:
         learning_rate: Its value before warm-up and decay.
         weight_decay: AdamW's; with 0 the optimiser is Adam.
         warmup: Steps of linear warm-up.
-        decay: Halve the rate every ``half_life`` steps, or follow a cosine to zero.
+        decay: Halve the rate every ``half_life`` steps, follow a cosine to zero, or go down
+            ``"stairs"`` of 5% every 50 steps.
         half_life: In steps.
         clip: Scale the gradient so that its largest entry, or its norm, is at most 1.
         seed: Decides the initial weights, the order of the views and every random draw.
@@ -50,8 +52,14 @@ class Settings:
             objects; lower gives more. With 0, each slot is one object, as in the paper.
         merge: Regions whose mean features are within this cosine distance become one.
         refine: Move the masks' edges onto the photograph's.
+        holes: What PEEKABOO hides: ``"heavy"`` or ``"light"`` generated holes, those in a folder
+            of images that are white where they hide, or ``"none"``, which drops the branch.
+        consistency: PEEKABOO's term between the branches: as ``"released"``, on refined hard
+            masks and so with no gradient, or on the ``"soft"`` masks.
+        seed_steps: The first steps, in which the head learns from a label-free first guess.
     """
 
+    method: Literal["walks", "peekaboo", "foreground"] = "walks"
     backbone: str = "vit_small_patch8_224.dino"
     final_norm: bool = False
     size: int = 224
@@ -78,14 +86,18 @@ class Settings:
     learning_rate: float = 4e-4
     weight_decay: float = 0.0
     warmup: int = 5_000
-    decay: Literal["exponential", "cosine"] = "exponential"
+    decay: Literal["exponential", "cosine", "stairs"] = "exponential"
     half_life: int = 50_000
-    clip: Literal["largest", "norm"] = "largest"
+    clip: Literal["largest", "norm", "none"] = "largest"
     seed: int = 0
 
     split: float = 0.0
     merge: float = 0.0
     refine: bool = False
+
+    holes: str = "none"
+    consistency: Literal["released", "soft"] = "released"
+    seed_steps: int = 0
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -134,14 +146,14 @@ def _check_range(name: str, value: float) -> None:
         raise CwlibError(f"{name} must be 0 or more, not {value}.")
 
 
-_FOREGROUND = Settings(slots=2, size=128, train_size=128, beta=10)
+_TWO_SLOTS = Settings(slots=2, size=128, train_size=128, beta=10)
 _MOVI = Settings(alpha=0, position_target=True)
 
 PAPER = {
     "voc": Settings(),
     "coco": Settings(slots=7, alpha=0.1),
     "cocostuff": Settings(slots=11, alpha=0.1),
-    **dict.fromkeys(("birds", "dogs", "cars", "flowers"), _FOREGROUND),
+    **dict.fromkeys(("birds", "dogs", "cars", "flowers"), _TWO_SLOTS),
     "movi-c": _MOVI.replace(slots=10),
     "movi-e": _MOVI.replace(slots=11),
 }
@@ -170,12 +182,46 @@ DEFAULT = Settings(
 )
 
 
+PEEKABOO = Settings(
+    method="peekaboo",
+    holes="heavy",
+    steps=500,
+    batch_size=50,
+    learning_rate=0.05,
+    weight_decay=0.01,
+    warmup=0,
+    decay="stairs",
+    clip="none",
+)
+
+
+FOREGROUND = Settings(
+    method="foreground",
+    backbone=DEFAULT.backbone,
+    final_norm=True,
+    size=448,
+    train_size=448,
+    views=1,
+    steps=500,
+    batch_size=8,
+    learning_rate=2e-3,
+    weight_decay=0.1,
+    warmup=30,
+    decay="cosine",
+    clip="none",
+    refine=True,
+    seed_steps=80,
+)
+
+
 def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Settings:
     """A named recipe, with any changes.
 
     Args:
         recipe: ``"default"`` is cwlib's own, the same for every dataset. ``"paper"`` follows the
             authors' released code. ``"as-written"`` follows the paper's text where that differs.
+            ``"peekaboo"`` and ``"found"`` are those methods as released, and ``"foreground"`` is
+            cwlib's own for the salient object.
         dataset: Selects the authors' slots and loss weights. Generated scenes and folders, which
             they did not use, take those of VOC.
         **changes: Fields of :class:`Settings`.
@@ -186,6 +232,9 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
     released = PAPER[name]
     recipes = {
         "default": DEFAULT,
+        "foreground": FOREGROUND,
+        "peekaboo": PEEKABOO,
+        "found": PEEKABOO.replace(holes="none", seed_steps=100),
         "paper": released,
         "as-written": released.replace(
             slots={"movi-c": 11, "movi-e": 24}.get(name, released.slots),

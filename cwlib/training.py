@@ -15,11 +15,11 @@ from tqdm import tqdm
 
 from cwlib import storage
 from cwlib.backbone import Backbone
-from cwlib.batches import Batches
+from cwlib.batches import Batches, Chunk
 from cwlib.datasets import Sample
 from cwlib.devices import autocast
 from cwlib.errors import CwlibError
-from cwlib.model import CyclicWalks
+from cwlib.method import create
 from cwlib.settings import Settings
 
 # The loop waits for the device only this often, to read the losses.
@@ -31,6 +31,8 @@ def learning_rate(settings: Settings, step: int) -> float:
     warm = min(1.0, (step + 1) / max(settings.warmup, 1))
     if settings.decay == "cosine":
         return settings.learning_rate * warm * (1 + math.cos(math.pi * step / settings.steps)) / 2
+    if settings.decay == "stairs":
+        return settings.learning_rate * warm * 0.95 ** (step // 50)
     return settings.learning_rate * warm * 0.5 ** (step / settings.half_life)
 
 
@@ -39,13 +41,13 @@ class Run:
     """A model in training.
 
     Attributes:
-        model: The head.
+        model: The :class:`~cwlib.method.Method` that the settings name.
         dtype: The format of matrix products.
         losses: The loss at each finished step.
         seconds: Time spent in steps, over all sittings, without filling the cache.
     """
 
-    model: CyclicWalks
+    model: Any
     dtype: torch.dtype = torch.float32
     losses: list[float] = field(default_factory=list)
     seconds: float = 0.0
@@ -54,21 +56,23 @@ class Run:
         decay = self.model.settings.weight_decay
         self.optimiser = torch.optim.AdamW(self.model.parameters(), weight_decay=decay, fused=True)
 
-    def step(self, step: int, chunks: Iterable[Tensor], plain: bool = False) -> Tensor:
+    def step(self, step: int, chunks: Iterable[Chunk], plain: bool = False) -> Tensor:
         """Take one optimiser step on a batch that comes in chunks, and return its loss."""
         model, settings = self.model, self.model.settings
         seed = int(np.random.SeedSequence([settings.seed, step]).generate_state(1)[0])
         generator = torch.Generator().manual_seed(seed)
         self.optimiser.zero_grad()
         shares = []
-        for features in chunks:
-            with autocast(features.device, self.dtype):
-                loss = (model.plain_loss if plain else model.loss)(features, generator)
-            share = loss * len(features) / settings.batch_size
+        model.step = step
+        for inputs in chunks:
+            with autocast(inputs[0].device, self.dtype):
+                loss = (model.plain_loss if plain else model.loss)(*inputs, generator=generator)
+            share = loss * len(inputs[0]) / settings.batch_size
             share.backward()
             shares.append(share.detach())
         order = math.inf if settings.clip == "largest" else 2
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, order)
+        limit = math.inf if settings.clip == "none" else 1.0
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), limit, order)
         self.optimiser.param_groups[0]["lr"] = learning_rate(settings, step)
         self.optimiser.step()
         # A gradient that is not finite spoils the weights even when its loss is fine.
@@ -86,7 +90,7 @@ class Run:
         """Continue from a checkpoint, if the same settings and data made it."""
         tensors, header = storage.read(path, "checkpoint")
         stored, settings = Settings().replace(**header["settings"]), self.model.settings
-        if stored.decay == "exponential" and len(tensors["losses"]) <= settings.steps:
+        if stored.decay != "cosine" and len(tensors["losses"]) <= settings.steps:
             stored = stored.replace(steps=settings.steps)  # This schedule ignores the length.
         if stored.for_training() != settings.for_training() or header["data"] != identity["data"]:
             raise CwlibError(
@@ -126,15 +130,14 @@ def train(
         watch: Called with the run after every ten steps, and after the last.
     """
     backbone = Backbone.of(settings, backbone)
-    batches = Batches(samples, backbone, settings, progress)
-    run = Run(CyclicWalks(settings, backbone.width).to(backbone.device), backbone.dtype)
+    run = Run(create(settings, backbone.width).to(backbone.device), backbone.dtype)
+    batches = Batches(samples, backbone, run.model, progress)
     path = Path(checkpoint) if checkpoint else None
     identity = {"settings": dataclasses.asdict(settings), "data": batches.fingerprint}
     if path and path.exists():
         run.resume(path, identity)
-    elif settings.centre:
-        total = sum(features.sum(dim=0) for features in batches.epoch())
-        run.model.position_mean = torch.as_tensor(total) / batches.count
+    else:
+        run.model.prepare(batches.epoch())
 
     saved = time.perf_counter()
     first = len(run.losses)

@@ -21,8 +21,8 @@ def test_model_format_1():
 def test_checkpoint_format_1():
     run = Run(CyclicWalks(CyclicWalks.load(FORMATS / "model-1.safetensors").settings, 4))
     run.resume(FORMATS / "checkpoint-1.safetensors", {"data": ""})
-    run.step(len(run.losses), [FEATURES])
-    assert run.step(3, [FEATURES]).item() == pytest.approx(50.40730, abs=1e-4)
+    run.step(len(run.losses), [(FEATURES,)])
+    assert run.step(3, [(FEATURES,)]).item() == pytest.approx(50.40730, abs=1e-4)
 
 
 def test_record_format_1_opens_and_a_newer_one_is_refused(tmp_path):

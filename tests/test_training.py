@@ -45,7 +45,7 @@ def test_a_checkpoint_is_only_used_by_its_own_run(tiny, scenes, backbone, tmp_pa
 
 
 def test_training_lowers_the_loss(tiny, scenes, backbone):
-    features = next(Batches(scenes, backbone, tiny, False).epoch())
+    (features,) = next(Batches(scenes, backbone, CyclicWalks(tiny, 384), False).epoch())
     settings = tiny.replace(initial_slots="learned")  # Gaussian slots start on a long plateau.
     trained = train(settings, scenes, backbone).model
     assert trained.loss(features) < 0.7 * CyclicWalks(settings, 384).loss(features)
@@ -70,8 +70,9 @@ def test_seeds_and_slot_counts_share_the_cache(tiny, scenes, backbone):
 def test_an_epoch_shows_each_image_once_and_fresh_views_differ(
     tiny, scenes, backbone, views, distinct
 ):
-    batches = Batches(scenes, backbone, tiny.replace(views=views, batch_size=5), False)
-    first, second = (torch.cat([*batches.step(step)]) for step in (0, 1))
+    model = CyclicWalks(tiny.replace(views=views, batch_size=5), 384)
+    batches = Batches(scenes, backbone, model, False)
+    first, second = (torch.cat([x for (x,) in batches.step(step)]) for step in (0, 1))
     assert len(first.unique(dim=0)) == 5
     assert len(torch.cat([first, second]).unique(dim=0)) == distinct
 
@@ -80,7 +81,7 @@ def test_chunks_add_up_to_the_batch_and_the_gradient_is_clipped():
     settings = preset("paper", batch_size=5, initial_slots="learned", beta=1e6)
     features = torch.randn(5, 3, 4, 8).double()
     runs = [Run(CyclicWalks(settings, 8).double()) for _ in range(2)]
-    assert_close(runs[0].step(0, [features]), runs[1].step(0, features.split(2)))
+    assert_close(runs[0].step(0, [(features,)]), runs[1].step(0, zip(features.split(2))))
     whole, chunked = (torch.cat([p.grad.flatten() for p in r.model.parameters()]) for r in runs)
     assert_close(whole, chunked)
     assert whole.abs().max() == pytest.approx(1)

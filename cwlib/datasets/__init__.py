@@ -1,26 +1,35 @@
 """Benchmarks, folders and generated scenes, all as lists of :class:`Sample`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from cwlib.datasets.coco import coco
+from cwlib.datasets.coco import coco, coco20k
 from cwlib.datasets.folder import folder
-from cwlib.datasets.sample import IGNORE, Sample, Truth, data_root
+from cwlib.datasets.saliency import dut_omron, duts, ecssd
+from cwlib.datasets.sample import IGNORE, Sample, Truth, data_root, pick
 from cwlib.datasets.scenes import scenes
-from cwlib.datasets.voc import voc
+from cwlib.datasets.voc import voc, voc_boxes
 from cwlib.errors import CwlibError
 
 __all__ = ["IGNORE", "Sample", "Truth", "coco", "data_root", "folder", "load", "scenes", "voc"]
 
 _SCENES = {"train": (96, 0), "val": (24, 1)}
+LOADERS: dict[str, Callable[[str, str | Path | None], list[Sample]]] = {
+    "scenes": lambda split, _: scenes(*pick("scenes", split, _SCENES)),
+    "voc": voc,
+    "coco": coco,
+    "duts": duts,
+    "ecssd": ecssd,
+    "dut-omron": dut_omron,
+    "voc07": partial(voc_boxes, "2007"),
+    "voc12": partial(voc_boxes, "2012"),
+    "coco20k": coco20k,
+}
 
 
 def load(dataset: str, split: str, root: str | Path | None = None) -> list[Sample]:
-    """A split of ``"voc"``, ``"coco"`` or ``"scenes"``, found under :func:`data_root`."""
-    if dataset == "scenes":
-        if split not in _SCENES:
-            raise CwlibError(f"The scenes have the splits train and val, not {split!r}.")
-        return scenes(*_SCENES[split])
-    loaders = {"voc": voc, "coco": coco}
-    if dataset not in loaders:
-        raise CwlibError(f"There is no dataset {dataset!r}; there are voc, coco and scenes.")
-    return loaders[dataset](split, root)
+    """A split of any dataset in :doc:`/book/datasets`, found under :func:`data_root`."""
+    if dataset not in LOADERS:
+        raise CwlibError(f"There is no dataset {dataset!r}; there are {', '.join(LOADERS)}.")
+    return LOADERS[dataset](split, root)

@@ -1,4 +1,4 @@
-"""COCO 2017 instances (Lin et al., 2014)."""
+"""COCO instances (Lin et al., 2014)."""
 
 import io
 from contextlib import redirect_stdout
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from pycocotools.coco import COCO
 
-from cwlib.datasets.sample import IGNORE, Sample, Truth, data_root, require
+from cwlib.datasets.sample import IGNORE, Sample, Truth, data_root, lines, pick, require
 
 LAYOUT = "coco/ with <split>2017/ and annotations/instances_<split>2017.json"
 
@@ -18,17 +18,34 @@ def coco(split: str, root: str | Path | None = None) -> list[Sample]:
     base = data_root(root) / "coco"
     images = require(base / f"{split}2017", "coco", LAYOUT)
     annotations = require(base / f"annotations/instances_{split}2017.json", "coco", LAYOUT)
+    index = _index(annotations)
+    return [_sample(index, number, images) for number in sorted(index.imgs)]
+
+
+def coco20k(split: str = "test", root: str | Path | None = None) -> list[Sample]:
+    """The fixed list of 19,817 images from ``train2014`` on which CorLoc is reported."""
+    parts = "train2014", "annotations/instances_train2014.json", "coco_20k_filenames.txt"
+    layout = f"{pick('coco20k', split, {'test': 'coco20k'})}/ with {', '.join(parts)}"
+    base = data_root(root) / "coco20k"
+    images, annotations, listing = (require(base / part, "coco20k", layout) for part in parts)
+    index = _index(annotations)
+    return [_sample(index, int(Path(line).stem[-12:]), images) for line in lines(listing)]
+
+
+def _index(annotations: Path) -> COCO:
     with redirect_stdout(io.StringIO()):  # pycocotools prints its progress.
-        index = COCO(annotations)
-    return [
-        Sample(
-            Path(entry["file_name"]).stem,
-            images / entry["file_name"],
-            partial(_truth, index, image_id),
-            upright=False,
-        )
-        for image_id, entry in sorted(index.imgs.items())
-    ]
+        return COCO(annotations)
+
+
+def _sample(index: COCO, image_id: int, images: Path) -> Sample:
+    file = images / index.imgs[image_id]["file_name"]
+    truth, boxes = partial(_truth, index, image_id), partial(_boxes, index, image_id)
+    return Sample(file.stem, file, truth, upright=False, boxes=boxes)
+
+
+def _boxes(index: COCO, image_id: int) -> np.ndarray:
+    boxes = np.reshape([a["bbox"] for a in index.imgToAnns[image_id] if not a["iscrowd"]], (-1, 4))
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]).round()
 
 
 def _truth(index: COCO, image_id: int) -> Truth:

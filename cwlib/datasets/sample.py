@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -14,6 +15,7 @@ from cwlib.errors import CwlibError
 from cwlib.images import load_image
 
 IGNORE = -1
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,25 @@ class Truth:
     classes: np.ndarray
     authors: np.ndarray
 
+    @classmethod
+    def of(cls, labels: np.ndarray) -> "Truth":
+        """The truth of a dataset that has only one kind of label."""
+        labels = labels.astype(np.int32)
+        return cls(labels, labels, labels)
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """An image and, in a labelled split, a way to read its truth. Both are read on demand."""
+    """An image and, in a labelled split, ways to read its truth. All are read on demand.
+
+    ``boxes`` gives (M, 4) left, top, right and bottom in pixels, the last two exclusive.
+    """
 
     name: str
     source: Path | Image.Image
     truth: Callable[[], Truth] | None = None
     upright: bool = True
+    boxes: Callable[[], np.ndarray] | None = None
 
     def image(self) -> Image.Image:
         """The image, in RGB."""
@@ -61,6 +73,29 @@ class Sample:
 def data_root(root: str | Path | None = None) -> Path:
     """The folder that holds the datasets: ``root``, or ``$CWLIB_DATA``, or ``./data``."""
     return Path(root or os.environ.get("CWLIB_DATA") or "data").expanduser()
+
+
+def pick(dataset: str, split: str, splits: Mapping[str, T]) -> T:
+    """A split's entry, or a message that lists the splits."""
+    if split not in splits:
+        raise CwlibError(f"{dataset} has no split {split!r}; it has {', '.join(splits)}.")
+    return splits[split]
+
+
+def lines(path: Path) -> list[str]:
+    """A text file's lines, whatever their ends, without blank ones or a byte-order mark."""
+    return [text for line in path.read_text("utf-8-sig").splitlines() if (text := line.strip())]
+
+
+def indices(path: Path) -> np.ndarray:
+    """A palette or grey PNG's (H, W) values, which converting it would destroy."""
+    try:
+        with Image.open(path) as mask:
+            if mask.mode not in ("P", "L"):
+                raise CwlibError(f"{path} holds {mask.mode} colours, not palette indices.")
+            return np.array(mask, dtype=np.int32)
+    except OSError as error:
+        raise CwlibError(f"Cannot read the mask {path}: {error}") from error
 
 
 def require(path: Path, dataset: str, layout: str) -> Path:

@@ -57,14 +57,14 @@ def plain_step(batch_size):
 
     def step(number):
         patches = explicit.vit.forward_features(images)[:, explicit.vit.num_prefix_tokens :]
-        return run.step(number, [patches.unflatten(1, (size // frozen.patch, -1))], plain=True)
+        return run.step(number, [(patches.unflatten(1, (size // frozen.patch, -1)),)], plain=True)
 
     return step
 
 
 def fast_step(batch_size):
     run = fresh_run(batch_size, frozen.dtype)
-    batches = Batches(samples, frozen, run.model.settings, progress=True)
+    batches = Batches(samples, frozen, run.model, progress=True)
     return lambda number: run.step(number, batches.step(number))
 
 

@@ -1,0 +1,101 @@
+"""PEEKABOO's training views: blurred and squashed, and a copy with holes."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
+
+from cwlib import datasets
+from cwlib.datasets import Sample
+
+# The share of an image that generated holes cover.
+SHARES = {"light": (0.01, 0.2), "heavy": (0.45, 0.6)}
+# ImageNet's mean colour, which normalisation turns into zero.
+FILL = (124, 116, 104)
+
+
+def generate(kind: str, seed: int, side: int = 512) -> np.ndarray:
+    """(side, side) bool: ``"light"`` or ``"heavy"`` streaks and holes, true where hidden."""
+    rng = np.random.default_rng(seed)
+    share = rng.uniform(*SHARES[kind])
+    draw = ImageDraw.Draw(canvas := Image.new("L", (512, 512)))
+    while canvas.histogram()[255] < share * 512**2:
+        place = rng.uniform(0, 512, 2)
+        if rng.random() < 0.25:
+            radii = rng.uniform(8, 45, 2)
+            draw.ellipse([*(place - radii), *(place + radii)], fill=255)
+        else:
+            headings = rng.uniform(0, 2 * np.pi) + rng.normal(0, 0.6, rng.integers(4, 14)).cumsum()
+            moves = rng.uniform(8, 28) * np.stack([np.cos(headings), np.sin(headings)], axis=1)
+            path = [tuple(point) for point in place + moves.cumsum(axis=0)]
+            draw.line(path, fill=255, width=int(rng.integers(3, 24)), joint="curve")
+    return np.array(canvas.resize((side, side), Image.Resampling.NEAREST)) > 0
+
+
+@cache
+def _files(folder: str) -> list[Sample]:
+    return datasets.folder(folder)
+
+
+def digest(holes: str) -> str:
+    """A digest of the mask files that the setting ``holes`` names; empty if it names none."""
+    if holes in (*SHARES, "none"):
+        return ""
+    return hashlib.sha256("".join(file.digest for file in _files(holes)).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Squashed:
+    """A whole image, rescaled by ``scale``, squashed to a square of ``size``, then blurred.
+
+    ``blur`` is the Gaussian's standard deviation, in pixels of a 224-pixel square.
+    """
+
+    size: int
+    scale: float = 1.0
+    blur: float = 0.0
+
+    @classmethod
+    def random(cls, size: int, rng: np.random.Generator) -> "Squashed":
+        """The released draw: a scale from 0.1 to 3, and half of the time a blur from 0.1 to 2."""
+        scale, blur, coin = rng.uniform([0.1, 0.1, 0], [3, 2, 1]).tolist()
+        return cls(size, scale, blur * (coin < 0.5))
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        """(size, size, 3) uint8."""
+        # Enlarging adds no detail, so only a reduction changes what the square holds.
+        sides = [max(1, round(side * min(self.scale, 1))) for side in image.size]
+        image = image.resize((sides[0], sides[1]), Image.Resampling.BILINEAR)
+        image = image.resize((self.size, self.size), Image.Resampling.BILINEAR)
+        return np.array(image.filter(ImageFilter.GaussianBlur(self.blur * self.size / 224)))
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """A view with holes: a generated ``kind`` from ``seed``, or a ``file`` that is white there."""
+
+    view: Squashed
+    kind: str
+    seed: int = 0
+    file: Sample | None = field(default=None, repr=False)
+
+    @classmethod
+    def random(cls, view: Squashed, holes: str, rng: np.random.Generator) -> "Hidden":
+        """Draw from ``"light"``, ``"heavy"`` or the images in a folder."""
+        seed = int(rng.integers(2**31))
+        if holes in SHARES:
+            return cls(view, holes, seed)
+        file = _files(holes)[seed % len(_files(holes))]
+        return cls(view, file.digest, file=file)
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        """(size, size, 3) uint8."""
+        pixels, side = self.view.pixels(image), self.view.size
+        if self.file:
+            mask = self.file.image().convert("L").resize((side, side), Image.Resampling.BILINEAR)
+            pixels[np.array(mask) > 127] = FILL
+        else:
+            pixels[generate(self.kind, self.seed, side)] = FILL
+        return pixels

@@ -1,0 +1,170 @@
+"""Scores for the salient object, and the evaluator that every such method shares."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from torch import Tensor
+from tqdm import tqdm
+
+from cwlib.backbone import Backbone
+from cwlib.cache import CachedFeatures
+from cwlib.datasets import Sample
+from cwlib.errors import CwlibError
+from cwlib.images import Whole
+
+# Beta squared of the F-measure: the usual one, and the one that FOUND and PEEKABOO in effect use.
+USUAL, AUTHORS = 0.3, 0.09
+# A true mask is small, or large, below and above these shares of the image.
+SMALL, LARGE = 0.1, 0.6
+
+
+@dataclass(frozen=True)
+class Case:
+    """What a method sees of one image.
+
+    Attributes:
+        image: At its native size, at which it is scored.
+        seen: The outputs of :meth:`cwlib.backbone.Backbone.look` for a batch of this one image.
+        mask: (H, W) bool, the truth if there is one. Only a method called an oracle may read it.
+    """
+
+    image: Image.Image
+    seen: Mapping[str, Tensor]
+    mask: np.ndarray | None = None
+
+
+Box = tuple[int, int, int, int] | None
+Predict = Callable[[Case], Mapping[Any, np.ndarray | tuple[np.ndarray, Box]]]
+
+
+def f_measure(precision: np.ndarray, recall: np.ndarray, beta_squared: float) -> np.ndarray:
+    r""":math:`(1 + \beta^2) P R / (\beta^2 P + R)`, or 0 where both are 0."""
+    below = np.maximum(beta_squared * precision + recall, 1e-12)
+    return (1 + beta_squared) * precision * recall / below
+
+
+def score(truth: np.ndarray, soft: np.ndarray) -> dict[str, np.ndarray]:
+    """One image's scores from 0 to 1, for an (H, W) bool truth and a soft mask from 0 to 1.
+
+    The soft mask is read as the 8-bit file that it would be saved as, so all scores come from one
+    table of truth against level. ``F`` has one value for each of the 256 thresholds.
+    """
+    if truth.shape != soft.shape:
+        raise CwlibError(f"The truth has shape {truth.shape}, the prediction {soft.shape}.")
+    levels = (255 * soft.astype(np.float32, copy=False) + 0.4999).astype(np.uint8)
+    whole, inside = Image.fromarray(levels), Image.fromarray(truth)
+    counts, hits = np.array(whole.histogram()), np.array(whole.histogram(inside))
+    chosen, right = counts[::-1].cumsum()[::-1], hits[::-1].cumsum()[::-1]
+    pixels, true, union = chosen[0], right[0], chosen[128] + right[0] - right[128]
+    precision, recall = right / np.maximum(chosen, 1), right / max(true, 1)
+    shade = np.arange(256) / 255
+    return {
+        "Acc": 1 - (union - right[128]) / pixels,
+        "IoU": right[128] / union if union else np.float64(1),
+        "Dice": 2 * right[128] / (union + right[128]) if union else np.float64(1),
+        "MAE": (hits @ (1 - shade) + (counts - hits) @ shade) / pixels,
+        "F": f_measure(precision, recall, USUAL),
+        "maxF (authors)": f_measure(precision, recall, AUTHORS).max(),
+        "area": chosen[128] / pixels,
+        "on objects": recall[128],
+        "on background": (chosen[128] - right[128]) / max(pixels - true, 1),
+    }
+
+
+def box(mask: np.ndarray) -> Box:
+    """A mask's left, top, right and bottom, the last two exclusive; ``None`` if it is empty."""
+    return Image.fromarray(mask).getbbox()
+
+
+def largest_box(mask: np.ndarray) -> Box:
+    """The :func:`box` of a mask's largest piece, where pieces join along edges, not corners."""
+    pieces, count = ndimage.label(mask)
+    return box(pieces == np.bincount(pieces[mask]).argmax() if count > 1 else mask)
+
+
+def located(boxes: np.ndarray, box: Box) -> bool:
+    """CorLoc's test: whether ``box`` has an IoU of 0.5 or more with any of (M, 4) ``boxes``."""
+    if box is None:
+        return False
+    sides = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
+    both = sides.clip(0).prod(axis=1)
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) + (box[2] - box[0]) * (box[3] - box[1])
+    return bool((2 * both >= areas - both).any())
+
+
+def summarise(rows: Iterable[Mapping[str, np.ndarray]]) -> dict[str, float]:
+    """The mean of each score in percent. ``maxF`` is the best threshold of the mean ``F``."""
+    columns = defaultdict(list)
+    for row in rows:
+        for name, value in row.items():
+            columns[name].append(value)
+    means = {name: 100 * np.mean(values, axis=0) for name, values in columns.items()}
+    return {"maxF" if name == "F" else name: float(mean.max()) for name, mean in means.items()}
+
+
+def cases(
+    samples: Sequence[Sample],
+    backbone: Backbone,
+    size: int,
+    outputs: Sequence[str],
+    progress: bool = False,
+) -> Iterator[Case]:
+    """Each image, shown whole to the backbone with the patch count of a square of ``size``."""
+    items = [(sample, Whole(size, backbone.patch)) for sample in samples]
+    cache = CachedFeatures(backbone, items, progress, outputs)
+    for index, sample in enumerate(tqdm(samples, "Scoring", disable=not progress)):
+        image, mask = sample.image(), None
+        if sample.truth and not sample.boxes:
+            mask = sample.truth().instances > 0
+            if mask.shape != image.size[::-1]:
+                raise CwlibError(f"The mask of {sample.name} is not the size of its image.")
+        yield Case(image, {name: cache.read([index], name) for name in outputs}, mask)
+
+
+def evaluate(
+    predict: Predict,
+    samples: Sequence[Sample],
+    backbone: Backbone,
+    size: int,
+    outputs: Sequence[str] = ("keys",),
+    progress: bool = True,
+) -> dict[Any, dict[str, float]]:
+    """Mean scores of one or more methods, in percent, at each image's native size.
+
+    Datasets with boxes get CorLoc. Those with masks get :func:`score`, and the IoU of their
+    small and large objects apart.
+
+    Args:
+        predict: Maps a :class:`Case` to ``{method name: (H, W) soft mask from 0 to 1}``. A
+            method that gives a (mask, box) pair also gets the CorLoc of its ``own box``.
+        samples: Labelled images.
+        backbone: Makes the ``outputs``, which are cached.
+        size: The backbone sees as many patches as in a square of this side.
+        outputs: What the methods need from :meth:`cwlib.backbone.Backbone.look`.
+        progress: Show progress bars.
+    """
+    if unlabelled := [sample.name for sample in samples if not (sample.truth or sample.boxes)]:
+        raise CwlibError(f"{unlabelled[0]} has no labels to score against.")
+    rows = defaultdict(list)
+    for sample, case in zip(
+        samples, cases(samples, backbone, size, outputs, progress), strict=True
+    ):
+        boxes = sample.boxes() if sample.boxes else np.empty((0, 4))
+        for method, found in predict(case).items():
+            soft = found[0] if isinstance(found, tuple) else found
+            if case.mask is not None:
+                row, share = score(case.mask, soft), np.count_nonzero(case.mask) / soft.size
+                if not SMALL <= share <= LARGE:
+                    row["IoU, small" if share < SMALL else "IoU, large"] = row["IoU"]
+                rows[method].append(row)
+            elif len(boxes):
+                chosen = {"CorLoc": largest_box(soft > 0.5)}
+                if isinstance(found, tuple):
+                    chosen["CorLoc, own box"] = found[1]
+                rows[method].append({k: np.array(located(boxes, v)) for k, v in chosen.items()})
+    return {method: summarise(table) | {"scored": len(table)} for method, table in rows.items()}
