@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import timm
 import torch
-from timm.models import VisionTransformer
+from timm.models import VisionTransformer, load_state_dict
 from torch import Tensor, nn
 
-from cwlib.devices import Precision, autocast, choose_device, choose_dtype
+from cwlib.devices import Precision, autocast, choose_device, choose_dtype, untested_paths
 from cwlib.errors import CwlibError
 from cwlib.settings import Settings
 
@@ -27,7 +27,8 @@ class Backbone:
     Args:
         name: A timm model name, such as ``"vit_small_patch16_224.dino"``.
         final_norm: Take the features after the final LayerNorm and not before it.
-        weights: A local weights file. Without one, ``$CWLIB_WEIGHTS/<name>.safetensors`` is
+        weights: A local weights file, in timm's layout or as MoCo v3, MSN and MAE publish theirs.
+            Without one, ``$CWLIB_WEIGHTS/<name>.safetensors`` is
             used if it exists, and otherwise timm downloads the weights.
         device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
         precision: ``"auto"``, ``"float32"`` or ``"bfloat16"``.
@@ -48,6 +49,9 @@ class Backbone:
         self.vit = _pretrained(name, weights).eval().requires_grad_(False).to(self.device)
         if not final_norm:
             self.vit.norm = nn.Identity()
+        if untested_paths(self.device):
+            for block in self.vit.blocks:
+                block.compile()  # The blocks share one compilation.
         self.patch: int = self.vit.patch_embed.patch_size[0]
         self.width: int = self.vit.embed_dim
         config = timm.data.resolve_model_data_config(self.vit)
@@ -57,6 +61,7 @@ class Backbone:
     def of(cls, settings: Settings, given: "Backbone | None" = None, **options: Any) -> "Backbone":
         """The backbone that a recipe names. One that is ``given`` is checked against it."""
         if given is None:
+            options = {"weights": settings.weights, **options}
             given = cls(settings.backbone, final_norm=settings.final_norm, **options)
         if (given.name, given.final_norm) != (settings.backbone, settings.final_norm):
             raise CwlibError(
@@ -163,14 +168,23 @@ def _mean_attention(queries: Tensor, keys: Tensor) -> Tensor:
     return total / len(keys)
 
 
+def _published(path: str | Path) -> dict[str, Tensor]:
+    """The encoder's tensors in a checkpoint. timm reads it without unpickling any code."""
+    state = load_state_dict(str(path))
+    state = state.get("target_encoder", state)  # MSN
+    names = {k.removeprefix("module.").removeprefix("base_encoder."): v for k, v in state.items()}
+    training_only = "head.", "fc.", "momentum_encoder.", "predictor.", "decoder", "mask_token"
+    return {name: value for name, value in names.items() if not name.startswith(training_only)}
+
+
 def _pretrained(name: str, weights: str | Path | None) -> VisionTransformer:
     if not (timm.is_model(name) and name.startswith(("vit_", "deit"))):
         raise CwlibError(f"{name!r} is not a timm ViT; try 'vit_small_patch16_224.dino'.")
     if not weights and (folder := os.environ.get("CWLIB_WEIGHTS")):
         local = Path(folder, f"{name}.safetensors")
         weights = local if local.exists() else None
-    overlay = {"file": str(weights), "custom_load": False} if weights else None
     try:
+        overlay = {"state_dict": _published(weights), "custom_load": False} if weights else None
         vit = timm.create_model(
             name,
             pretrained=True,

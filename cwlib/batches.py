@@ -3,19 +3,20 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from cwlib import holes
+from cwlib import distributed, holes
 from cwlib.backbone import Backbone
-from cwlib.cache import CachedFeatures, render
+from cwlib.cache import CachedFeatures, Item, render
 from cwlib.datasets import Sample
+from cwlib.devices import untested_paths
 from cwlib.errors import CwlibError
 from cwlib.images import Whole
-from cwlib.method import Method, Source
-
-Chunk = tuple[Tensor, ...]
+from cwlib.method import Chunk, Method, Source
 
 
 class Batches:
@@ -31,10 +32,12 @@ class Batches:
         self.kinds = self._sources(samples[0], 0)
         drawn = [(s, self._sources(s, n)) for s in samples for n in range(self.settings.views)]
         self.caches = [
-            CachedFeatures(backbone, [(s, views[n][0]) for s, views in drawn], progress, outputs)
+            self._cache([(sample, views[n][0]) for sample, views in drawn], outputs, progress)
             for n, (_, outputs) in enumerate(self.kinds)
             if drawn
         ]
+        on_cpu = self.caches and backbone.device.type == "cpu"
+        self.targets = model.cached_targets(self.caches[0]) if on_cpu else None
         self.count = len(drawn) or len(samples)
         self._epoch, self._order = -1, np.arange(0)
 
@@ -46,13 +49,26 @@ class Batches:
         return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
     def step(self, step: int) -> Iterator[Chunk]:
-        """One step's inputs to the loss, in chunks whose sizes add up to the batch size."""
+        """This process's share of one step's inputs to the loss, in chunks."""
         size = self.settings.batch_size
-        return self._chunks([self._locate(step * size + offset) for offset in range(size)])
+        return self._chunks([self._locate(step * size + n) for n in distributed.share(range(size))])
 
     def epoch(self) -> Iterator[Chunk]:
         """Every cached view, or one view of every image, once, in order and in chunks."""
         return self._chunks([(0, index) for index in range(self.count)])
+
+    def _cache(self, items: list[Item], outputs: Sequence[str], progress: bool) -> CachedFeatures:
+        if distributed.join():
+            CachedFeatures(self.backbone, distributed.share(items), progress, outputs)
+            distributed.wait()  # Machines that do not share a disk then compute the rest.
+        cache, device = (
+            CachedFeatures(self.backbone, items, progress, outputs),
+            self.backbone.device,
+        )
+        if untested_paths(device) and not isinstance(items[0][1], Whole):
+            for output in outputs:
+                cache.keep(output, torch.cuda.mem_get_info(device)[0] // 2)
+        return cache
 
     def _chunks(self, places: list[tuple[int, int]]) -> Iterator[Chunk]:
         size = self.settings.batch_size
@@ -66,9 +82,12 @@ class Batches:
             chunk = places[start : start + size]
             yield tuple(self._cached(chunk) if self.caches else self._fresh(chunk))
 
-    def _cached(self, chunk: list[tuple[int, int]]) -> Iterator[Tensor]:
+    def _cached(self, chunk: list[tuple[int, int]]) -> Iterator[Any]:
+        indices = [index for _, index in chunk]
         for cache, (_, outputs) in zip(self.caches, self.kinds, strict=True):
-            yield from (cache.read([index for _, index in chunk], name) for name in outputs)
+            yield from (cache.read(indices, name) for name in outputs)
+        if self.targets:
+            yield self.targets.read(indices)
 
     def _fresh(self, chunk: list[tuple[int, int]]) -> Iterator[Tensor]:
         chosen = [(self.samples[index], epoch) for epoch, index in chunk]

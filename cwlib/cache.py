@@ -1,7 +1,8 @@
 """Patch features on disk, so that the frozen backbone sees each view only once."""
 
 import hashlib
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
@@ -18,7 +19,7 @@ from cwlib.files import atomic, cache_root
 from cwlib.images import AnyView
 
 Item = tuple[Sample, AnyView]
-FORMAT = 1  # Raise it whenever the same key would give other numbers.
+FORMAT = 2  # Raise it whenever the same key would give other numbers.
 
 
 def render(items: Sequence[Item]) -> np.ndarray:
@@ -50,6 +51,7 @@ class CachedFeatures:
         self.folder = cache_root() / f"features-v{FORMAT}/{backbone.name}-{backbone.fingerprint}"
         self.keys = [hashlib.sha256(f"{s.digest} {v}".encode()).hexdigest()[:32] for s, v in items]
         self.device = backbone.device
+        self._resident: dict[str, Tensor] = {}
         missing = [
             index
             for index in range(len(items))
@@ -68,8 +70,26 @@ class CachedFeatures:
 
     def read(self, indices: Sequence[int], output: str = "features") -> Tensor:
         """One output for views of the same shape, in float32 on the backbone's device."""
+        if output in self._resident:
+            return self._resident[output][torch.tensor(indices)].float()
         stored = np.stack([np.load(self._path(index, output), mmap_mode="r") for index in indices])
         return torch.from_numpy(stored).to(self.device).float()
+
+    def keep(self, output: str, limit: int) -> None:
+        """Hold one output of every view on the device, if that takes at most ``limit`` bytes."""
+        shape = len(self.keys), *self.read([0], output).shape[1:]
+        if 2 * math.prod(shape) <= limit:
+            held = torch.empty(shape, dtype=torch.float16, device=self.device)
+            for start in range(0, len(held), 128):
+                held[start : start + 128] = self.read(range(len(held))[start : start + 128], output)
+            self._resident[output] = held
+
+    def derived(self, index: int, name: str, compute: Callable[[int], np.ndarray]) -> np.ndarray:
+        """An array that is stored beside a view's outputs, and computed if it is not there."""
+        if not (path := self._path(index, name)).exists():
+            with atomic(path) as scratch:
+                np.save(scratch, compute(index))
+        return np.load(path)
 
     def _path(self, index: int, output: str) -> Path:
         suffix = "" if output == "features" else f".{output}"

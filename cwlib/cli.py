@@ -79,6 +79,7 @@ def _train(arguments: argparse.Namespace) -> int:
     settings = DEFAULT.replace(slots=arguments.slots, steps=arguments.steps, seed=arguments.seed)
     out.parent.mkdir(parents=True, exist_ok=True)
 
+    from cwlib import distributed
     from cwlib.backbone import Backbone
     from cwlib.datasets import Sample
     from cwlib.export import photographs
@@ -96,7 +97,10 @@ def _train(arguments: argparse.Namespace) -> int:
         raise CwlibError(f"There is no readable image in {arguments.folder}.")
     settings = settings.replace(views=math.ceil(MIN_VIEWS / len(samples)))
     checkpoint = Path(f"{out}.checkpoint")
-    train(settings, samples, backbone, checkpoint=checkpoint).model.save(out)
+    run = train(settings, samples, backbone, checkpoint=checkpoint)
+    if distributed.rank() > 0:
+        return 0
+    run.model.save(out)
     checkpoint.unlink()
     print(f"Trained on {len(samples)} of {len(files)} images; the model is {out}")
     return int(len(samples) < len(files))

@@ -1,5 +1,6 @@
 """Where to compute, and in which number format."""
 
+import os
 from typing import Literal
 
 import torch
@@ -12,7 +13,8 @@ Precision = Literal["auto", "float32", "bfloat16"]
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     """Return the named device. ``"auto"`` is CUDA when present, and otherwise the CPU."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        own = f"cuda:{os.environ['LOCAL_RANK']}" if "LOCAL_RANK" in os.environ else "cuda"
+        name = own if torch.cuda.is_available() else "cpu"
     kind, _, index = str(name).partition(":")
     if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
         raise CwlibError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
@@ -35,6 +37,11 @@ def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.d
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def untested_paths(device: torch.device) -> bool:
+    """Whether ``CWLIB_UNTESTED_GPU=1`` asks for the speed-ups that have never run on a GPU."""
+    return device.type == "cuda" and os.environ.get("CWLIB_UNTESTED_GPU") == "1"
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

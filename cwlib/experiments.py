@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from cwlib import datasets, holes, protocols, records
+from cwlib import datasets, distributed, holes, protocols, records
 from cwlib.backbone import Backbone
 from cwlib.datasets import Sample
+from cwlib.files import atomic
+from cwlib.masks import to_labels
 from cwlib.method import Method
 from cwlib.settings import Settings
 from cwlib.training import Run, train
@@ -106,6 +109,7 @@ class Experiment:
         settings: The recipe itself.
         backbone: The one that the settings name.
         training: The images to train on.
+        earlier: The same run with fewer steps, from which this one carries on.
     """
 
     folder: Path
@@ -114,6 +118,7 @@ class Experiment:
     settings: Settings
     backbone: Backbone
     training: Split
+    earlier: "Experiment | None" = None
 
     @property
     def name(self) -> str:
@@ -126,6 +131,9 @@ class Experiment:
     def run(self) -> Run:
         """The finished run. Training starts, or resumes, when this is first needed."""
         checkpoint = self.runs / f"{self.name}.checkpoint"
+        if self.earlier and not any(distributed.gather([checkpoint.exists()])) and self.earlier.run:
+            with atomic(checkpoint) as scratch:
+                shutil.copy(self.runs / f"{self.earlier.name}.checkpoint", scratch)
         return train(self.settings, self.training.samples, self.backbone, checkpoint=checkpoint)
 
     @cached_property
@@ -133,8 +141,18 @@ class Experiment:
         """The last step's model, read back from float16, so that what is scored is what ships."""
         path = self.runs / f"model-{key(self.settings, self.name)}.safetensors"
         self.run.model.save(path, half=True, overwrite=True)
+        del self.run  # Its optimiser would otherwise stay in memory for every run of a sweep.
         print("The model is in", path)
         return Method.load(path).to(self.backbone.device)
+
+    def stages(self, count: int) -> "list[Experiment]":
+        """This run, stopped after 1, 1/2, 1/4 ... of its steps, in ``count`` rising stages."""
+        stages: list[Experiment] = []
+        for steps in sorted({max(1, self.settings.steps >> n) for n in range(count)}):
+            changes: dict[str, Any] = {"earlier": stages[-1] if stages else None}
+            changes["settings"] = self.settings.replace(steps=steps)
+            stages.append(dataclasses.replace(self, **changes))
+        return stages
 
     def record(self, task: str, test: Split, protocol: str, measure: Measure) -> dict[str, Any]:
         """Return the record of a task, and call ``measure`` for its results only if it is new."""
@@ -170,15 +188,33 @@ class Experiment:
 
     def _once(self, name: str, record: dict[str, Any], measure: Measure) -> dict[str, Any]:
         path = self.folder / f"{name}.json"
-        if path.exists():
+        # All processes look before any can write, so that they take the same branch.
+        if all(distributed.gather([path.exists()])):
             print("Already measured:", path.name)
         else:
             began = time.perf_counter()
             record |= {"recipe": self.recipe, "training": self.training.description, **measure()}
+            record["run"] = self.name
             record["settings"] = dataclasses.asdict(self.settings)
             record["seconds"] = round(time.perf_counter() - began, 1)
-            records.write(path, record, self.backbone)
+            if distributed.rank() == 0:
+                records.write(path, record, self.backbone)
+            distributed.wait()
         return records.read(path)
+
+
+def discover(experiments: Sequence[Experiment], test: Split, protocol: str) -> list[dict[str, Any]]:
+    """The discovery records of slot methods that share a backbone and an image size."""
+
+    def evaluate(chosen: Sequence[Experiment]) -> dict[Any, dict[str, float]]:
+        def predict(case: protocols.Case) -> dict[Any, np.ndarray]:
+            masks = (e.model.masks_of(case.features, case.image) for e in chosen)
+            return {(n, "Slots"): to_labels(soft, case.image.size) for n, soft in enumerate(masks)}
+
+        size = chosen[0].settings.size
+        return protocols.evaluate(predict, test.samples, chosen[0].backbone, size, protocol)
+
+    return score_together(experiments, "discovery", test, protocol, evaluate)
 
 
 def score_together(

@@ -74,8 +74,8 @@ def save(result: Segmentation, stem: Path) -> None:
 
 def save_foreground(result: Foreground, stem: Path) -> None:
     """Write the mask, as 0 or 255, to ``<stem>.png`` and the cut-out to ``<stem>.cutout.png``."""
-    mask = Image.fromarray(result.mask).convert("L")
-    _write(stem, {".png": mask, f"{CUTOUT}.png": result.cutout()}, FOREGROUND_MARK)
+    cutout = result.cutout()
+    _write(stem, {".png": cutout.getchannel("A"), f"{CUTOUT}.png": cutout}, FOREGROUND_MARK)
 
 
 def _write(stem: Path, pictures: dict[str, Image.Image], mark: str) -> None:

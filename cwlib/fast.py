@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import layer_norm, linear, pad
 
+from cwlib.devices import untested_paths
 from cwlib.slots import SlotAttention, compete
 from cwlib.walks import EPSILON
 
@@ -144,28 +145,50 @@ def parts_whole_parts_loss(
     return _TiledLoss.apply(up, down, unit, threshold, temperature)
 
 
+def sparse_loss(up: Tensor, down: Tensor, rows: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+    """The same loss from a target's non-zero entries, taking the walk only where they are."""
+    up, down = (step.transpose(0, 1).flatten(1) for step in (up, down))  # (K, B N)
+    steps = up.gather(1, rows.expand(len(up), -1)) * down.gather(1, columns.expand(len(up), -1))
+    return -(values * (steps.sum(dim=0) + EPSILON).log()).sum() / up.shape[1]
+
+
+def _tiles(
+    up: Tensor, down: Tensor, unit: Tensor, threshold: float, temperature: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    r""":math:`\sum S \log M`, and its gradients with respect to ``up`` and ``down``."""
+    patches = up.shape[-1]
+    height = -(-patches // -(-patches // TILE_ROWS))  # Equal tiles, with no sliver left over.
+    d_up, d_down = torch.empty_like(up), torch.zeros_like(down)
+    total = up.new_zeros(())
+    for part in _images(up, height * patches):
+        for top in range(0, patches, height):
+            rows = slice(top, top + height)
+            logits = ((unit[part, rows] / temperature) @ unit[part].mT).to(up.dtype)
+            torch.threshold_(logits, threshold / temperature, -torch.inf)
+            logits.diagonal(top, -2, -1).fill_(1 / temperature)
+            with torch.autocast(up.device.type, enabled=False):
+                goal = logits.softmax(dim=-1)
+                walk = up[part, :, rows].mT @ down[part]
+                ratio = torch.div(goal, walk, out=logits)
+                total += goal.flatten() @ walk.log_().flatten()
+                d_up[part, :, rows] = down[part] @ ratio.mT
+                d_down[part] += up[part, :, rows] @ ratio
+    return total, d_up, d_down
+
+
 class _TiledLoss(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, up: Tensor, down: Tensor, unit: Tensor, threshold: float, temperature: float
     ) -> Tensor:
         batch, _, patches = up.shape
-        height = -(-patches // -(-patches // TILE_ROWS))  # Equal tiles, with no sliver left over.
-        d_up, d_down = torch.empty_like(up), torch.zeros_like(down)
-        total = up.new_zeros(())
-        for part in _images(up, height * patches):
-            for top in range(0, patches, height):
-                rows = slice(top, top + height)
-                logits = ((unit[part, rows] / temperature) @ unit[part].mT).to(up.dtype)
-                torch.threshold_(logits, threshold / temperature, -torch.inf)
-                logits.diagonal(top, -2, -1).fill_(1 / temperature)
-                with torch.autocast(up.device.type, enabled=False):
-                    goal = logits.softmax(dim=-1)
-                    walk = up[part, :, rows].mT @ down[part]
-                    ratio = torch.div(goal, walk, out=logits)
-                    total += goal.flatten() @ walk.log_().flatten()
-                    d_up[part, :, rows] = down[part] @ ratio.mT
-                    d_down[part] += up[part, :, rows] @ ratio
+        if untested_paths(up.device):
+            from cwlib.kernels import loss_and_gradients
+
+            unit = unit.to(torch.bfloat16 if torch.is_autocast_enabled("cuda") else unit.dtype)
+            total, d_up, d_down = loss_and_gradients(up, down, unit, threshold, temperature)
+        else:
+            total, d_up, d_down = _tiles(up, down, unit, threshold, temperature)
         ctx.save_for_backward(d_up, d_down)
         return -total / (batch * patches)
 

@@ -14,7 +14,7 @@ from cwlib.backbone import Backbone
 from cwlib.devices import Precision
 from cwlib.errors import CwlibError
 from cwlib.images import ImageLike, Whole, load_image
-from cwlib.masks import enlarge, refine
+from cwlib.masks import enlarge, refine, to_labels
 from cwlib.method import Method
 from cwlib.peekaboo import Peekaboo
 from cwlib.result import Foreground
@@ -82,9 +82,9 @@ class Finder:
         masks = logits.sigmoid()[None]
         masks = refine(masks, image, near=True) if refined else masks
         soft = enlarge((SHARPNESS * masks[0].logit(eps=1e-6)).sigmoid(), image.size)
-        within = enlarge(main, image.size) > 0.5
-        within &= soft > 0.5
-        return Foreground(image, soft, saliency.box(within) or saliency.largest_box(soft > 0.5))
+        mask = soft > 0.5
+        mask &= to_labels(torch.stack([1 - main, main]), image.size).view(bool)
+        return Foreground(image, soft, saliency.box(mask) or saliency.largest_box(soft > 0.5))
 
     @staticmethod
     def groups(seen: Mapping[str, Tensor]) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Photographs as people save them, to 8-bit RGB, and the views that models see."""
 
+import io
 import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 from pillow_heif import register_heif_opener
 
 from cwlib.errors import CwlibError
@@ -24,8 +25,8 @@ def load_image(source: ImageLike, *, upright: bool = True) -> Image.Image:
     Args:
         source: A path, a PIL image, or an array of shape (H, W) or (H, W, 1, 3 or 4) that holds
             uint8, uint16, or floats from 0 to 1.
-        upright: Apply the EXIF rotation. Benchmarks draw their labels on the stored pixels, so
-            their loaders turn this off.
+        upright: Apply the EXIF rotation and any colour profile. Benchmarks are defined on the
+            stored pixels, so their loaders turn this off.
     """
     if isinstance(source, np.ndarray):
         source = _from_array(source)
@@ -43,6 +44,7 @@ def _to_rgb(image: Image.Image, upright: bool) -> Image.Image:
         raise CwlibError(
             f"an image must have 1 to {MAX_PIXELS:,} pixels, not {image.width} x {image.height}."
         )
+    profile = image.info.get("icc_profile") if upright else None
     if upright:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey at 255.
@@ -50,9 +52,23 @@ def _to_rgb(image: Image.Image, upright: bool) -> Image.Image:
     elif image.mode == "F":
         image = _from_array(np.asarray(image))
     if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
+        layer, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
+    image = (_to_srgb(image, profile) if profile else image).convert("RGB")
+    image.info.pop("icc_profile", None)  # So that it is not applied twice, or saved with results.
+    return image
+
+
+def _to_srgb(image: Image.Image, content: bytes) -> Image.Image:
+    try:
+        profile = ImageCms.ImageCmsProfile(io.BytesIO(content))
+        if "sRGB" in ImageCms.getProfileDescription(profile):
+            return image
+        mode = {"CMYK": "CMYK", "GRAY": "L"}.get(profile.profile.xcolor_space.strip(), "RGB")
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.buildTransform(profile, srgb, mode, "RGB").apply(image.convert(mode))
+    except (OSError, ImageCms.PyCMSError):
+        return image  # As viewers do with a damaged profile.
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

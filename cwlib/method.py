@@ -1,7 +1,7 @@
 """What every trainable method shares, and all that the training loop knows of one."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
@@ -12,16 +12,27 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from cwlib import storage
+from cwlib.cache import CachedFeatures
 from cwlib.errors import CwlibError
 from cwlib.files import refuse_existing
-from cwlib.images import AnyView, View
+from cwlib.images import AnyView
 from cwlib.settings import Settings
+from cwlib.targets import CachedTargets
 
 # A view of an image, and the outputs of Backbone.look that a method needs from it.
 Source = tuple[AnyView, tuple[str, ...]]
+# Those outputs for a few images, followed by any cached targets.
+Chunk = tuple[Any, ...]
 
 _CLASSES = {
     "walks": "model.CyclicWalks",
+    "walks+pixels": "variants.Reconstructing",
+    "walks+backbone": "variants.FineTuned",
+    "slot-attention": "baselines.autoencoder.SlotAutoencoder",
+    "slate": "baselines.slate.Slate",
+    "bo-qsa": "baselines.slate.BoQsa",
+    "dinosaur": "baselines.dinosaur.Dinosaur",
+    "dinosaur-mlp": "baselines.dinosaur.DinosaurMlp",
     "peekaboo": "peekaboo.Peekaboo",
     "foreground": "salient.SalientHead",
 }
@@ -39,6 +50,7 @@ class Method(nn.Module):
     """
 
     position_mean: Tensor
+    loss: Callable[..., Tensor]
 
     def __init__(self, settings: Settings, width: int) -> None:
         super().__init__()
@@ -54,15 +66,33 @@ class Method(nn.Module):
 
     def sources(self, rng: np.random.Generator, patch: int) -> list[Source]:
         """One draw of an image's training views. ``loss`` takes their outputs, in this order."""
-        return [(View.random(self.settings.train_size, rng), ("features",))]
+        raise NotImplementedError
 
-    def prepare(self, epoch: Iterable[tuple[Tensor, ...]]) -> None:
+    def prepare(self, epoch: Iterable[Chunk]) -> None:
         """Gather what is needed from the training set, before the first step."""
         if self.settings.centre:
             total, count = torch.zeros(()), 0
             for features, *_ in epoch:
                 total, count = total + features.sum(dim=0), count + len(features)
             self.position_mean = total / count
+
+    def cached_targets(self, cache: CachedFeatures) -> CachedTargets | None:
+        """Targets to store beside the first source's features, for a method that can use them."""
+        return None
+
+    def chunk_loss(self, chunk: Chunk, generator: torch.Generator) -> Tensor:
+        """The mean loss of a few images."""
+        return self.loss(*chunk, generator=generator)
+
+    def rate(self, name: str) -> float:
+        """The share of the learning rate that a parameter gets."""
+        return 1.0
+
+    def after_step(self) -> None:
+        """Called once the optimiser has moved the weights."""
+
+    def after_training(self) -> None:
+        """Called after the last checkpoint."""
 
     def parts(self, features: Tensor) -> Tensor:
         """(B, h, w, D) features as (B, N, D), less their position's mean if ``centre``."""

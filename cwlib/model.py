@@ -5,11 +5,13 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from cwlib import fast, walks
-from cwlib.method import Method
-from cwlib.slots import InitialSlots, SlotAttention
+from cwlib.cache import CachedFeatures
+from cwlib.method import Chunk
+from cwlib.slot_method import SlotMethod
+from cwlib.targets import CachedTargets, SparseTarget
 
 
-class CyclicWalks(Method):
+class CyclicWalks(SlotMethod):
     """The trainable head. Its methods take (B, h, w, D) grids of backbone features.
 
     Args:
@@ -19,15 +21,10 @@ class CyclicWalks(Method):
 
     def build(self) -> None:
         settings, width = self.settings, self.width
-        self.initial = InitialSlots(settings.slots, width, settings.initial_slots == "learned")
-        self.attention = SlotAttention(width, settings.iterations)
+        self.build_slots(width)
         self.project_parts, self.project_slots = (
             nn.Linear(width, width) if settings.project else nn.Identity() for _ in range(2)
         )
-
-    def slots(self, parts: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """(B, N, D) parts to (B, K, D) slots. Without a generator, the same on every call."""
-        return fast.slot_attention(self.attention, parts, self.initial(len(parts), generator))
 
     def steps(self, parts: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
         r""":math:`M_{x,\hat s}^\top` (up) and :math:`M_{\hat s,x}` (down), both (B, K, N)."""
@@ -47,17 +44,38 @@ class CyclicWalks(Method):
 
     def loss(self, features: Tensor, generator: torch.Generator | None = None) -> Tensor:
         r"""Equation 7, :math:`\alpha L_{wpw} + \beta L_{pwp}`, on the fast path."""
+        return self.loss_and_slots(features, generator)[0]
+
+    def cached_targets(self, cache: CachedFeatures) -> CachedTargets | None:
+        s = self.settings
+        if s.method != "walks" or not s.beta or s.patches or s.centre or s.position_target:
+            return None
+        targets = CachedTargets(cache, s.threshold, s.target_temperature or s.temperature)
+        return targets if targets.worthwhile() else None
+
+    def chunk_loss(self, chunk: Chunk, generator: torch.Generator) -> Tensor:
+        if isinstance(chunk[-1], SparseTarget):
+            return self.loss_and_slots(chunk[0], generator, chunk[-1])[0]
+        return super().chunk_loss(chunk, generator)
+
+    def loss_and_slots(
+        self, features: Tensor, generator: torch.Generator | None, known: SparseTarget | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """:meth:`loss`, and the (B, K, D) slots that it was taken on."""
         settings = self.settings
         parts, targets = self._draw(features, generator)
-        up, down = self.steps(parts, self.slots(parts, generator))
+        slots = self.slots(parts, generator)
+        up, down = self.steps(parts, slots)
         wpw = pwp = up.new_zeros(())
         if settings.alpha:
             wpw = -((down * up).sum(dim=-1) + walks.EPSILON).log().mean()
-        if settings.beta:
+        if known:
+            pwp = fast.sparse_loss(up, down, *known)
+        elif settings.beta:
             for source, threshold, temperature in targets:
                 unit = normalize(source.detach(), dim=-1)
                 pwp = pwp + fast.parts_whole_parts_loss(up, down, unit, threshold, temperature)
-        return self._weigh(wpw, pwp / len(targets), parts.shape[1])
+        return self._weigh(wpw, pwp / len(targets), parts.shape[1]), slots
 
     def plain_loss(self, features: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """:meth:`loss`, with every matrix written out as the paper states it."""

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from cwlib import metrics
+from cwlib import distributed, metrics
 from cwlib.backbone import Backbone
 from cwlib.cache import CachedFeatures
 from cwlib.datasets import Sample, Truth
@@ -113,11 +113,15 @@ def evaluate(
     Returns:
         For each method, the means of :func:`score`, and the number of images ``scored``.
     """
-    rows = defaultdict(list)
-    for case, known in cases(samples, backbone, size, protocol, progress, attention):
-        for method, labels in predict(case).items():
-            if scores := score(known, labels, protocol):
-                rows[method].append(scores)
+    own, rows = distributed.share(samples), defaultdict(list)
+    found = [
+        (method, score(known, labels, protocol))
+        for case, known in cases(own, backbone, size, protocol, progress, attention)
+        for method, labels in predict(case).items()
+    ]
+    for method, scores in distributed.gather(found):
+        if scores:
+            rows[method].append(scores)
     if not rows:
         raise CwlibError("No image has an object to score.")
     return {

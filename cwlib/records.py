@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from cwlib import distributed
 from cwlib.backbone import Backbone
 from cwlib.errors import CwlibError
 from cwlib.files import atomic
@@ -17,16 +18,21 @@ from cwlib.files import atomic
 VERSION = 1
 
 
-def write(path: Path, record: Mapping[str, Any], backbone: Backbone) -> None:
-    """Store a record, with the date and the hardware that ``backbone`` runs on."""
+def hardware(backbone: Backbone) -> dict[str, Any]:
+    """What ``backbone`` runs on."""
     device = backbone.device
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
     else:
         name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    hardware = {"device": name, "cores": os.cpu_count(), "threads": torch.get_num_threads()}
-    hardware |= {"precision": str(backbone.dtype).removeprefix("torch.")}
-    context = {"hardware": hardware, "torch": torch.__version__}
+    counts = {"cores": os.cpu_count(), "threads": torch.get_num_threads()}
+    precision = str(backbone.dtype).removeprefix("torch.")
+    return {"device": name, **counts, "precision": precision, "processes": distributed.count()}
+
+
+def write(path: Path, record: Mapping[str, Any], backbone: Backbone) -> None:
+    """Store a record, with the date and the hardware that ``backbone`` runs on."""
+    context = {"hardware": hardware(backbone), "torch": torch.__version__}
     context["date"] = datetime.now(UTC).isoformat(timespec="seconds")
     with atomic(path) as scratch:
         text = json.dumps({"version": VERSION, **record, **context}, indent=1, allow_nan=False)

@@ -117,8 +117,9 @@ class Foreground:
 
     def cutout(self) -> Image.Image:
         """The photograph in RGBA. Its background is transparent, and erased too."""
-        result = Image.new("RGBA", self.image.size)
-        result.paste(self.image, mask=Image.fromarray(self.mask))
+        result = self.image.convert("RGBA")
+        result.info = {}
+        result.paste((0, 0, 0, 0), mask=Image.fromarray(self.soft <= 0.5))
         return result
 
     def __repr__(self) -> str:

@@ -11,6 +11,7 @@ from scipy import ndimage
 from torch import Tensor
 from tqdm import tqdm
 
+from cwlib import distributed
 from cwlib.backbone import Backbone
 from cwlib.cache import CachedFeatures
 from cwlib.datasets import Sample
@@ -150,21 +151,28 @@ def evaluate(
     """
     if unlabelled := [sample.name for sample in samples if not (sample.truth or sample.boxes)]:
         raise CwlibError(f"{unlabelled[0]} has no labels to score against.")
-    rows = defaultdict(list)
-    for sample, case in zip(
-        samples, cases(samples, backbone, size, outputs, progress), strict=True
-    ):
-        boxes = sample.boxes() if sample.boxes else np.empty((0, 4))
-        for method, found in predict(case).items():
-            soft = found[0] if isinstance(found, tuple) else found
-            if case.mask is not None:
-                row, share = score(case.mask, soft), np.count_nonzero(case.mask) / soft.size
-                if not SMALL <= share <= LARGE:
-                    row["IoU, small" if share < SMALL else "IoU, large"] = row["IoU"]
-                rows[method].append(row)
-            elif len(boxes):
-                chosen = {"CorLoc": largest_box(soft > 0.5)}
-                if isinstance(found, tuple):
-                    chosen["CorLoc, own box"] = found[1]
-                rows[method].append({k: np.array(located(boxes, v)) for k, v in chosen.items()})
+    own, rows = distributed.share(samples), defaultdict(list)
+    found = [
+        entry
+        for sample, case in zip(own, cases(own, backbone, size, outputs, progress), strict=True)
+        for entry in _rows(sample, case, predict)
+    ]
+    for method, row in distributed.gather(found):
+        rows[method].append(row)
     return {method: summarise(table) | {"scored": len(table)} for method, table in rows.items()}
+
+
+def _rows(sample: Sample, case: Case, predict: Predict) -> Iterator[tuple[Any, dict[str, Any]]]:
+    boxes = sample.boxes() if sample.boxes else np.empty((0, 4))
+    for method, found in predict(case).items():
+        soft = found[0] if isinstance(found, tuple) else found
+        if case.mask is not None:
+            row, share = score(case.mask, soft), np.count_nonzero(case.mask) / soft.size
+            if not SMALL <= share <= LARGE:
+                row["IoU, small" if share < SMALL else "IoU, large"] = row["IoU"]
+            yield method, row
+        elif len(boxes):
+            chosen = {"CorLoc": largest_box(soft > 0.5)}
+            if isinstance(found, tuple):
+                chosen["CorLoc, own box"] = found[1]
+            yield method, {name: located(boxes, each) for name, each in chosen.items()}

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
-from sklearn.cluster import KMeans
+from sklearn.cluster import AgglomerativeClustering, KMeans
 from sklearn.manifold import spectral_embedding
 from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import normalize
+from torch import Tensor
 
 from cwlib.errors import CwlibError
 from cwlib.result import Segmentation
@@ -46,6 +47,18 @@ def categorise(
         category[salient] = 1 + _spectral(features[salient], count - 1, seed)
     tables = np.split(category.astype(np.uint8), np.cumsum([len(r) for r in results])[:-1])
     return [table[result.objects] for table, result in zip(tables, results, strict=True)]
+
+
+def instances(masks: Tensor, count: int, reach: float = 1.0) -> np.ndarray:
+    """The paper's appendix A5.4: (K, h, w) slot masks to (h, w) labels of ``count`` instances.
+
+    Patches are clustered agglomeratively by their slot and their position. The paper gives no
+    weights, so a change of slot counts as much as ``reach`` sides of the image.
+    """
+    slot = np.eye(len(masks))[masks.argmax(dim=0).cpu().numpy()] * reach / np.sqrt(2)
+    place = np.moveaxis(np.indices(slot.shape[:2]), 0, -1) / max(slot.shape[:2])
+    points = np.concatenate([slot, place], axis=-1).reshape(-1, len(masks) + 2)
+    return AgglomerativeClustering(count).fit_predict(points).reshape(slot.shape[:2])
 
 
 def _links(features: np.ndarray, neighbours: int) -> sparse.csr_matrix:

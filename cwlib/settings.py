@@ -9,6 +9,18 @@ from cwlib.errors import CwlibError
 
 # Labels are stored in one byte.
 MAX_OBJECTS = 255
+MethodName = Literal[
+    "walks",
+    "walks+pixels",
+    "walks+backbone",
+    "slot-attention",
+    "slate",
+    "bo-qsa",
+    "dinosaur",
+    "dinosaur-mlp",
+    "peekaboo",
+    "foreground",
+]
 
 
 @dataclass(frozen=True)
@@ -18,6 +30,7 @@ class Settings:
     Attributes:
         method: What is trained. A method ignores the settings that belong to others.
         backbone: The frozen timm ViT.
+        weights: A file of weights for that architecture, in place of timm's own.
         final_norm: Take features after the ViT's final LayerNorm.
         size: Side of the images that masks are made from, in pixels.
         train_size: Side of the training views.
@@ -57,10 +70,14 @@ class Settings:
         consistency: PEEKABOO's term between the branches: as ``"released"``, on refined hard
             masks and so with no gradient, or on the ``"soft"`` masks.
         seed_steps: The first steps, in which the head learns from a label-free first guess.
+        channels: Scales the layers of the methods that rebuild pixels.
+        backbone_rate: In ``walks+backbone``, the backbone's share of the learning rate.
+        ema: In ``walks+backbone``, end with a moving average of the weights that has this decay.
     """
 
-    method: Literal["walks", "peekaboo", "foreground"] = "walks"
+    method: MethodName = "walks"
     backbone: str = "vit_small_patch8_224.dino"
+    weights: str = ""
     final_norm: bool = False
     size: int = 224
     train_size: int = 224
@@ -99,6 +116,10 @@ class Settings:
     consistency: Literal["released", "soft"] = "released"
     seed_steps: int = 0
 
+    channels: int = 64
+    backbone_rate: float = 1.0
+    ema: float = 0.0
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = _typed(field.name, getattr(self, field.name), field.type)
@@ -107,6 +128,8 @@ class Settings:
             if isinstance(value, int | float) and not isinstance(value, bool):
                 _check_range(field.name, value)
             object.__setattr__(self, field.name, value)
+        if self.ema >= 1:
+            raise CwlibError(f"ema must be less than 1, not {self.ema}.")
         if self.alpha == self.beta == 0:
             raise CwlibError("alpha and beta are both 0, which leaves nothing to learn from.")
 
@@ -123,7 +146,7 @@ class Settings:
 
 
 _POSITIVE = {"size", "train_size", "slots", "iterations", "temperature", "target_temperature"}
-_POSITIVE |= {"steps", "batch_size", "learning_rate", "half_life"}
+_POSITIVE |= {"steps", "batch_size", "learning_rate", "half_life", "channels"}
 
 
 def _typed(name: str, value: Any, kind: Any) -> Any:
@@ -152,10 +175,11 @@ _MOVI = Settings(alpha=0, position_target=True)
 PAPER = {
     "voc": Settings(),
     "coco": Settings(slots=7, alpha=0.1),
-    "cocostuff": Settings(slots=11, alpha=0.1),
-    **dict.fromkeys(("birds", "dogs", "cars", "flowers"), _TWO_SLOTS),
+    **dict.fromkeys(("cocostuff", "cocostuff27", "cocostuff3"), Settings(slots=11, alpha=0.1)),
+    **dict.fromkeys(("birds", "dogs", "cars", "flowers", "duts"), _TWO_SLOTS),
     "movi-c": _MOVI.replace(slots=10),
     "movi-e": _MOVI.replace(slots=11),
+    "clevrtex": _MOVI.replace(slots=11),
 }
 
 DEFAULT = Settings(
@@ -221,7 +245,8 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
         recipe: ``"default"`` is cwlib's own, the same for every dataset. ``"paper"`` follows the
             authors' released code. ``"as-written"`` follows the paper's text where that differs.
             ``"peekaboo"`` and ``"found"`` are those methods as released, and ``"foreground"`` is
-            cwlib's own for the salient object.
+            cwlib's own for the salient object. The baselines are ``"slot-attention"``, ``"slate"``,
+            ``"bo-qsa"``, ``"dinosaur"`` (with its transformer) and ``"dinosaur-mlp"``.
         dataset: Selects the authors' slots and loss weights. Generated scenes and folders, which
             they did not use, take those of VOC.
         **changes: Fields of :class:`Settings`.
@@ -230,20 +255,23 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
     if name not in PAPER:
         raise CwlibError(f"There is no preset for {dataset!r}; there are {', '.join(PAPER)}.")
     released = PAPER[name]
+    written = released.replace(
+        slots={"movi-c": 11, "movi-e": 24}.get(name, released.slots),
+        position_target=False,
+        weight_decay=0.01,  # The paper names AdamW alone; this is PyTorch's default.
+        clip="norm",
+    )
+    on_pixels = written.replace(slots=6 if name == "voc" else written.slots)
     recipes = {
         "default": DEFAULT,
         "foreground": FOREGROUND,
         "peekaboo": PEEKABOO,
         "found": PEEKABOO.replace(holes="none", seed_steps=100),
         "paper": released,
-        "as-written": released.replace(
-            slots={"movi-c": 11, "movi-e": 24}.get(name, released.slots),
-            project=True,
-            target_temperature=1.0,
-            position_target=False,
-            weight_decay=0.01,  # The paper names AdamW alone; this is PyTorch's default.
-            clip="norm",
-        ),
+        "as-written": written.replace(project=True, target_temperature=1.0),
+        **{method: written.replace(method=method) for method in ("dinosaur", "dinosaur-mlp")},
+        **{method: on_pixels.replace(method=method) for method in ("slot-attention", "slate")},
+        "bo-qsa": on_pixels.replace(method="bo-qsa", initial_slots="learned"),
     }
     if recipe not in recipes:
         raise CwlibError(f"There is no recipe {recipe!r}; there are {', '.join(recipes)}.")

@@ -40,12 +40,21 @@ class SlotAttention(nn.Module):
 
     def forward(self, features: Tensor, slots: Tensor) -> Tensor:
         """(B, N, D) features and (B, K, D) initial slots to (B, K, D) slots."""
+        return self.bind(features, slots)[0]
+
+    def bind(self, features: Tensor, start: Tensor, bilevel: bool = False) -> tuple[Tensor, Tensor]:
+        """The slots, and the last round's (B, K, N) softmax over them.
+
+        With ``bilevel``, as in BO-QSA, only that round has a gradient, and it goes to ``start``.
+        """
         inputs = self.norm_inputs(self.encode(features))
-        keys, values = self.k(inputs), self.v(inputs)
-        for _ in range(self.iterations):
-            weights = compete(self.query(slots) @ keys.mT)  # (B, K, N)
-            slots = self.update(slots, weights @ values)
-        return slots
+        keys, values, slots = self.k(inputs), self.v(inputs), start
+        for remaining in reversed(range(self.iterations)):
+            if bilevel and not remaining:
+                slots = slots.detach() + start - start.detach()
+            scores = self.query(slots) @ keys.mT  # (B, K, N)
+            slots = self.update(slots, compete(scores) @ values)
+        return slots, scores.softmax(dim=-2)
 
     def query(self, slots: Tensor) -> Tensor:
         r""":math:`q(s) / \sqrt{D}`. (B, K, D) to (B, K, D)."""

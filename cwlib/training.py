@@ -4,22 +4,25 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
-from cwlib import storage
+from cwlib import distributed, storage
 from cwlib.backbone import Backbone
-from cwlib.batches import Batches, Chunk
+from cwlib.batches import Batches
 from cwlib.datasets import Sample
 from cwlib.devices import autocast
 from cwlib.errors import CwlibError
-from cwlib.method import create
+from cwlib.method import Chunk, create
 from cwlib.settings import Settings
 
 # The loop waits for the device only this often, to read the losses.
@@ -34,6 +37,19 @@ def learning_rate(settings: Settings, step: int) -> float:
     if settings.decay == "stairs":
         return settings.learning_rate * warm * 0.95 ** (step // 50)
     return settings.learning_rate * warm * 0.5 ** (step / settings.half_life)
+
+
+class _Loss(nn.Module):
+    """A method's loss as a ``forward``, which is all that DistributedDataParallel can wrap."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, chunk: Chunk, generator: torch.Generator, plain: bool) -> Tensor:
+        if plain:
+            return self.model.plain_loss(chunk[0], generator)
+        return self.model.chunk_loss(chunk, generator)
 
 
 @dataclass
@@ -53,28 +69,43 @@ class Run:
     seconds: float = 0.0
 
     def __post_init__(self) -> None:
+        # Groups keep the parameters in order, which checkpoints rely on.
+        runs = groupby(self.model.named_parameters(), lambda entry: self.model.rate(entry[0]))
+        groups = [{"params": [value for _, value in run], "share": share} for share, run in runs]
         decay = self.model.settings.weight_decay
-        self.optimiser = torch.optim.AdamW(self.model.parameters(), weight_decay=decay, fused=True)
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=decay, fused=True)
+        self._loss: Any = _Loss(self.model)
+        if distributed.join():
+            self._loss = DistributedDataParallel(self._loss, broadcast_buffers=False)
 
     def step(self, step: int, chunks: Iterable[Chunk], plain: bool = False) -> Tensor:
-        """Take one optimiser step on a batch that comes in chunks, and return its loss."""
+        """Take one optimiser step on a batch that comes in chunks, and return its loss.
+
+        Under ``torchrun``, the chunks and the loss are this process's share of the batch's.
+        """
         model, settings = self.model, self.model.settings
         seed = int(np.random.SeedSequence([settings.seed, step]).generate_state(1)[0])
-        generator = torch.Generator().manual_seed(seed)
+        generator = torch.Generator().manual_seed(seed + distributed.rank())
         self.optimiser.zero_grad()
         shares = []
         model.step = step
-        for inputs in chunks:
-            with autocast(inputs[0].device, self.dtype):
-                loss = (model.plain_loss if plain else model.loss)(*inputs, generator=generator)
-            share = loss * len(inputs[0]) / settings.batch_size
-            share.backward()
+        processes = distributed.count()
+        for chunk, following in pairwise(chain(chunks, [None])):
+            assert chunk is not None
+            # Gradients are exchanged once, with the last chunk, and are averaged then.
+            with self._loss.no_sync() if processes > 1 and following else nullcontext():
+                with autocast(chunk[0].device, self.dtype):
+                    loss = self._loss(chunk, generator, plain)
+                share = loss * len(chunk[0]) / settings.batch_size
+                (processes * share).backward()
             shares.append(share.detach())
         order = math.inf if settings.clip == "largest" else 2
         limit = math.inf if settings.clip == "none" else 1.0
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), limit, order)
-        self.optimiser.param_groups[0]["lr"] = learning_rate(settings, step)
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["share"] * learning_rate(settings, step)
         self.optimiser.step()
+        model.after_step()
         # A gradient that is not finite spoils the weights even when its loss is fine.
         return torch.stack(shares).sum().where(norm.isfinite(), torch.nan)
 
@@ -106,6 +137,7 @@ class Run:
         self.losses, self.seconds = tensors["losses"].tolist(), header["seconds"]
 
 
+@torch.enable_grad()
 def train(
     settings: Settings,
     samples: Sequence[Sample],
@@ -129,7 +161,10 @@ def train(
         progress: Show progress bars.
         watch: Called with the run after every ten steps, and after the last.
     """
-    backbone = Backbone.of(settings, backbone)
+    if settings.batch_size < distributed.count():
+        raise CwlibError(f"batch_size must be at least the {distributed.count()} processes.")
+    backbone, first_process = Backbone.of(settings, backbone), distributed.rank() == 0
+    progress = progress and first_process
     run = Run(create(settings, backbone.width).to(backbone.device), backbone.dtype)
     batches = Batches(samples, backbone, run.model, progress)
     path = Path(checkpoint) if checkpoint else None
@@ -146,6 +181,7 @@ def train(
             began = time.perf_counter()
             steps = range(start, min(start + REPORT_EVERY, settings.steps))
             losses = torch.stack([run.step(step, batches.step(step)) for step in steps]).cpu()
+            losses = torch.stack(distributed.gather([losses])).sum(dim=0)
             if not losses.isfinite().all():
                 raise CwlibError(
                     f"The loss stopped being finite by step {steps.stop}, so nothing later was "
@@ -154,11 +190,14 @@ def train(
             run.losses += losses.tolist()
             now = time.perf_counter()
             run.seconds += now - began
-            if path and (now - saved >= checkpoint_seconds or steps.stop == settings.steps):
+            due = now - saved >= checkpoint_seconds or steps.stop == settings.steps
+            if path and due and first_process:
                 run.save(path, identity)
                 saved = now
             bar.set_postfix(loss=f"{losses.mean():.4f}", refresh=False)
             bar.update(len(steps))
             if watch:
                 watch(run)
+    distributed.wait()
+    run.model.after_training()
     return run

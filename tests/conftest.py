@@ -3,6 +3,9 @@ import os
 import pytest
 import torch
 
+# Triton reads this when it is first imported, which timm causes.
+os.environ.setdefault("TRITON_INTERPRET", str(int(not torch.cuda.is_available())))
+
 from cwlib import datasets
 from cwlib.backbone import Backbone
 from cwlib.settings import preset

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from cwlib.backbone import Backbone
 from cwlib.devices import choose_device, choose_dtype
 from cwlib.errors import CwlibError
+from cwlib.settings import preset
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 48, 80, 3), dtype=np.uint8)
 
@@ -86,3 +87,36 @@ def test_bfloat16_is_chosen_only_where_it_is_native(native, dtype, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8 if native else 7, 5))
     assert choose_dtype(torch.device("cpu")) == choose_dtype(torch.device("cuda")) == dtype
+
+
+@pytest.mark.parametrize(
+    ("key", "prefix", "extra"),
+    [
+        ("state_dict", "module.base_encoder.", "module.momentum_encoder.cls_token"),
+        ("target_encoder", "module.", "module.fc.fc1.weight"),
+        ("model", "", "decoder_embed.weight"),
+    ],
+    ids=["MoCo v3", "MSN", "MAE"],
+)
+def test_published_checkpoints_load(backbone, tmp_path, key, prefix, extra):
+    state = backbone.vit.state_dict() | {
+        "norm.weight": torch.ones(384),
+        "norm.bias": torch.ones(384),
+    }
+    state = {prefix + name: 2 * value for name, value in state.items()} | {extra: torch.ones(1)}
+    torch.save({key: state, "epoch": 3}, file := tmp_path / "checkpoint.pth.tar")
+    loaded = Backbone.of(preset("paper", backbone=backbone.name, weights=str(file)), device="cpu")
+    assert torch.equal(loaded.vit.cls_token, 2 * backbone.vit.cls_token)
+
+
+def test_keys_and_heads_are_those_of_the_last_block(backbone):
+    pixels = np.random.default_rng(0).integers(0, 255, (1, 32, 48, 3), np.uint8)
+    caught = []
+    hook = backbone.vit.blocks[-1].attn.qkv.register_forward_hook(lambda *io: caught.append(io[2]))
+    backbone(pixels)
+    hook.remove()
+    queries, keys, _ = caught[0][0].split(384, dim=-1)
+    seen = backbone.look(pixels, ["keys", "heads"])
+    torch.testing.assert_close(seen["keys"].flatten(0, 2), keys[1:])
+    attention = ((queries[0] * keys).view(7, 6, 64).sum(dim=-1) / 8).softmax(dim=0)
+    torch.testing.assert_close(seen["heads"].flatten(0, 2), attention[1:])

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from cwlib.benchmark.scipy_solver import bilateral_solve
 from cwlib.bilateral import BilateralSolver
 from cwlib.book.photos import photo
-from cwlib.book.reference import bilateral_solve
 
 
 def problem(height, width):

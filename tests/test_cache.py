@@ -39,3 +39,12 @@ def test_a_full_disk_leaves_no_partial_entry(backbone, scenes, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         CachedFeatures(backbone, [(scenes[0], View(32))])
     assert not stored()
+
+
+def test_features_kept_on_the_device_are_those_on_disk(backbone, scenes):
+    cache = CachedFeatures(backbone, [(sample, View(32)) for sample in scenes])
+    expected = cache.read([4, 1])
+    cache.keep("features", 2 * 5 * 4 * 384)
+    for file in cache.folder.iterdir():
+        file.unlink()
+    assert cache.read([4, 1]).equal(expected)

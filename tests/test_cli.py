@@ -110,8 +110,16 @@ def test_the_installed_package_works_without_the_checkout_or_the_book(photos, tm
     shutil.copytree(ROOT / "cwlib", source / "cwlib")
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, source]
+    # From a git URL, which pip builds into a wheel.
+    for step in (["init"], ["add", "."], ["commit", "-m", "copy"]):
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-C", source]
+        subprocess.run([*git, *step], check=True, capture_output=True)
+    url = f"git+{source.as_uri()}"
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, url]
     subprocess.run(install, check=True, capture_output=True)
+
+    command_line = site / "cwlib/cli.py"
+    command_line.write_text(command_line.read_text().replace("MIN_VIEWS = 256", "MIN_VIEWS = 2"))
 
     def imports(*arguments):
         environment = os.environ | {"PYTHONPATH": str(site), "PYTHONVERBOSE": "1"}
@@ -127,5 +135,7 @@ def test_the_installed_package_works_without_the_checkout_or_the_book(photos, tm
 
     assert "torch" not in imports("--help")
     used = imports("segment", photos / "sub", "--out", "out")
+    used |= imports("foreground", photos / "sub", "--out", "cut")
+    used |= imports("train", photos / "sub", "--out", "model", "--steps", "1")
     assert "torch" in used and not used & {"matplotlib", "IPython", "pandas", "skimage"}
-    assert Path(tmp_path, "out/b.png").exists()
+    assert all(Path(tmp_path, name).exists() for name in ("out/b.png", "cut/b.png", "model"))

@@ -4,8 +4,10 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cwlib import fast
+from cwlib.batches import Batches
 from cwlib.model import CyclicWalks
 from cwlib.settings import preset
+from cwlib.targets import SparseTarget
 
 RECIPES = {
     "released": preset("paper"),
@@ -88,3 +90,18 @@ def test_no_tensor_has_a_row_and_a_column_for_every_patch():
         model.plain_loss(features).backward()
     assert plain.entries >= 1600**2
     assert tiled.entries <= fast.TILE_ROWS * 1600
+
+
+@pytest.mark.parametrize("size", [80, 112])
+def test_cached_sparse_targets_give_the_plain_loss_and_gradients(backbone, scenes, tiny, size):
+    model = CyclicWalks(tiny.replace(train_size=size, slots=3, threshold=0.9), 384)
+    for _ in ("computed", "read back"):
+        (chunk,) = Batches(scenes, backbone, model, False).step(0)
+        assert isinstance(chunk[-1], SparseTarget)
+        ours = model.chunk_loss(chunk, torch.Generator().manual_seed(0))
+        plain = model.plain_loss(chunk[0], torch.Generator().manual_seed(0))
+        gradients = [torch.autograd.grad(loss, [*model.parameters()]) for loss in (ours, plain)]
+        torch.testing.assert_close(ours, plain)
+        torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
+    dense = CyclicWalks(model.settings.replace(threshold=-1), 384)
+    assert Batches(scenes, backbone, dense, False).targets is None

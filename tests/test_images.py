@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from cwlib import images
 from cwlib.errors import CwlibError
@@ -74,3 +74,16 @@ def test_views_by_hand():
     assert View(2).labels(labels).tolist() == [[0, 1], [4, 5]]
     assert View(2, x=1, flip=True).labels(labels).tolist() == [[2, 1], [6, 5]]
     assert View(4, window=4).labels(labels).tolist() == [[0] * 4, *labels.tolist(), [0] * 4]
+
+
+def test_a_colour_profile_is_applied_once_and_a_damaged_one_is_ignored(tmp_path):
+    # sRGB with its red and blue primaries exchanged, under another name.
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    profile = profile.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    profile = profile.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
+    path, stored = tmp_path / "a.png", Image.fromarray(PIXELS[..., ::-1])
+    stored.save(path, icc_profile=profile)
+    assert np.allclose(load_image(load_image(path)), PIXELS, atol=2)
+    assert np.array_equal(load_image(path, upright=False), stored)
+    stored.save(path, icc_profile=b"damaged")
+    assert np.array_equal(load_image(path), stored)

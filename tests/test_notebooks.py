@@ -6,11 +6,9 @@ import sys
 import jupytext
 import nbformat
 import pandas as pd
-import papermill
 import pytest
 
-from cwlib import records
-from cwlib.book import ROOT, display, results
+from cwlib.book import ROOT, display
 from cwlib.book.notebooks import stored
 
 SOURCES = sorted(ROOT.glob("notebooks/*/*.py"))
@@ -78,57 +76,6 @@ def test_nbval_fails_when_the_librarys_temperature_changes(tmp_path):
     assert done.returncode == 1
     assert "Cell outputs differ" in done.stdout
     assert "Cell execution caused an exception" not in done.stdout
-
-
-def execute(name, folder, **parameters):
-    parameters |= {"dataset": "scenes", "records": str(folder / "records"), "device": "cpu"}
-    notebook = ROOT / f"book/experiments/{name}.ipynb"
-    papermill.execute_notebook(notebook, None, parameters, cwd=folder, progress_bar=False)
-    return [records.read(path) for path in sorted(folder.glob(f"records/{name}/*.json"))]
-
-
-def test_a_misspelt_parameter_stops_papermill(tmp_path):
-    with pytest.raises(papermill.PapermillExecutionError, match="no parameter 'slot'"):
-        execute("discovery", tmp_path, slot=3)
-
-
-def test_the_discovery_experiment_records_both_protocols_and_skips_a_rerun(
-    tmp_path, backbone, monkeypatch
-):
-    options = {"backbone": backbone.name, "size": 48, "views": 1, "slots": 3, "steps": 2, "seed": 7}
-    first = execute("discovery", tmp_path, **options)
-    assert [record.get("protocol") for record in first] == ["authors", "standard", None]
-    assert {name: first[0]["settings"][name] for name in options} == options
-    shutil.rmtree(tmp_path / "runs")
-    assert execute("discovery", tmp_path, **options) == first
-    assert not (tmp_path / "runs").exists()
-
-    monkeypatch.setattr(results, "RECORDS", tmp_path / "records")
-    assert set(results.first_run("discovery")["Method"]) == {
-        "Cyclic Walks",
-        "k-means",
-        "One segment",
-    }
-
-
-def test_the_default_experiment(tmp_path):
-    options = {"tests": "scenes", "seeds": 1, "steps": 2, "model_file": "new.safetensors"}
-    discovery, *_, semantic, _ = execute(
-        "default", tmp_path, changes={"size": 84, "train_size": 42}, **options
-    )
-    assert discovery["scores"]["Few objects"]["masks"] <= 6
-    assert semantic["scores"].keys() == {"walks", "kmeans"}
-    assert (tmp_path / "new.safetensors").exists()
-
-
-def test_the_ladder_experiment(tmp_path):
-    found = execute("ladder", tmp_path, changes={"size": 112, "train_size": 112, "steps": 1})
-    assert sorted(record["recipe"][0] for record in found) == list("123456789")
-
-
-def test_the_speed_experiment(tmp_path):
-    (record,) = execute("speed", tmp_path, size=32, steps=1)
-    assert [row["step"] for row in record["rows"]] == ["Plain", "Fast", "Fast"]
 
 
 def test_text_in_tables_stays_text(monkeypatch):

@@ -25,7 +25,10 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    page, faults = browser.new_page(viewport={"width": 390, "height": 800}, offline=True), []
+    page, faults = (
+        browser.new_page(viewport={"width": 390, "height": 800}, offline=True, has_touch=True),
+        [],
+    )
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("requestfailed", lambda request: faults.append(request.url))
     yield page
@@ -47,15 +50,20 @@ def test_page_is_whole_at_phone_width(page, path):
         assert link.scheme != "file" or Path(url2pathname(link.path)).exists()
 
 
-def test_the_opening_figure_responds(page):
-    page.goto((SITE / "chapters/index.html").as_uri())
-    stage, address = page.locator(".walk-stage"), page.url
+@pytest.mark.parametrize("chapter", ["index", "walks"])
+def test_the_walk_figures_answer_pointer_touch_and_keys(page, chapter):
+    page.goto((SITE / f"chapters/{chapter}.html").as_uri())
+    stage, sliders, address = page.locator(".walk-stage"), page.locator(".walk input"), page.url
     actions = [
         lambda: None,
         lambda: stage.hover(position={"x": 20, "y": 200}),
+        lambda: stage.tap(position={"x": 150, "y": 90}),
         lambda: [stage.press("ArrowRight") for _ in range(8)],
-        lambda: page.locator(".walk input").fill("0.05"),
-        lambda: page.get_by_role("button", name="Coffee").click(),
+        lambda: [sliders.first.press("ArrowLeft") for _ in range(4)],
+        {
+            "index": page.get_by_role("button", name="Coffee").click,
+            "walks": lambda: sliders.last.fill("0.9"),
+        }[chapter],
     ]
     pictures = set()
     for action in actions:
@@ -63,3 +71,12 @@ def test_the_opening_figure_responds(page):
         pictures.add(page.locator(".walk canvas").evaluate("canvas => canvas.toDataURL()"))
     assert len(pictures) == len(actions)
     assert page.url == address
+
+
+def test_the_film_of_training_answers_touch_and_keys(page):
+    page.goto((SITE / "chapters/training.html").as_uri())
+    slider, frames = page.locator(".film input"), set()
+    for action in (lambda: None, lambda: slider.press("ArrowRight"), slider.tap):
+        action()
+        frames.add(page.locator(".film img").get_attribute("src"))
+    assert len(frames) == 3

@@ -45,7 +45,7 @@ def test_a_checkpoint_is_only_used_by_its_own_run(tiny, scenes, backbone, tmp_pa
 
 
 def test_training_lowers_the_loss(tiny, scenes, backbone):
-    (features,) = next(Batches(scenes, backbone, CyclicWalks(tiny, 384), False).epoch())
+    features, *_ = next(Batches(scenes, backbone, CyclicWalks(tiny, 384), False).epoch())
     settings = tiny.replace(initial_slots="learned")  # Gaussian slots start on a long plateau.
     trained = train(settings, scenes, backbone).model
     assert trained.loss(features) < 0.7 * CyclicWalks(settings, 384).loss(features)
@@ -72,7 +72,7 @@ def test_an_epoch_shows_each_image_once_and_fresh_views_differ(
 ):
     model = CyclicWalks(tiny.replace(views=views, batch_size=5), 384)
     batches = Batches(scenes, backbone, model, False)
-    first, second = (torch.cat([x for (x,) in batches.step(step)]) for step in (0, 1))
+    first, second = (torch.cat([x for x, *_ in batches.step(step)]) for step in (0, 1))
     assert len(first.unique(dim=0)) == 5
     assert len(torch.cat([first, second]).unique(dim=0)) == distinct
 

@@ -94,26 +94,38 @@ def numbers(**values: float | str) -> None:
 
 
 def walk_figure(
-    name: str, photos: Mapping[str, tuple[Image.Image, Tensor]], temperature: float
+    name: str,
+    photos: Mapping[str, tuple[Image.Image, Tensor]],
+    temperature: float,
+    threshold: float | None = None,
 ) -> None:
-    """Glue the figure that ``walk.js`` animates.
+    """Glue the figure that ``walk.js`` animates: the walk, or with a ``threshold`` its target.
 
     Args:
         name: The glue key.
-        photos: By caption, an image and the (K, h, w) cosines between its slots and patches.
-        temperature: Where the slider starts.
+        photos: By caption, an image and the (K, h, w) cosines between its slots and patches. For
+            the target, the (N, h, w) cosines between its patches.
+        temperature: Where that slider starts.
+        threshold: Where that slider starts.
     """
     entries = []
     for caption, (image, cosines) in photos.items():
-        image.save(buffer := io.BytesIO(), "JPEG", quality=85)
         levels = (127 * cosines).round().cpu().numpy().astype(np.int8)
-        entries.append(
-            {
-                "caption": caption,
-                "source": f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}",
-                "shape": levels.shape,
-                "cosines": base64.b64encode(levels.tobytes()).decode(),
-            }
-        )
-    content = html.escape(json.dumps({"photos": entries, "temperature": temperature}))
-    glue(name, display.HTML(f'<div class="walk" data-walk="{content}"></div>'), display=False)
+        entry = {"caption": caption, "source": _inline(image), "shape": levels.shape}
+        entries.append(entry | {"cosines": base64.b64encode(levels.tobytes()).decode()})
+    _live(name, "walk", {"photos": entries, "temperature": temperature, "threshold": threshold})
+
+
+def film(name: str, frames: Mapping[int, Image.Image], alt: str) -> None:
+    """Glue pictures by training step, with a slider that moves through them."""
+    _live(name, "film", {"alt": alt, "frames": [(n, _inline(f)) for n, f in frames.items()]})
+
+
+def _inline(image: Image.Image) -> str:
+    image.save(buffer := io.BytesIO(), "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _live(name: str, kind: str, content: Mapping[str, Any]) -> None:
+    element = f'<div class="{kind}" data-{kind}="{html.escape(json.dumps(content))}"></div>'
+    glue(name, display.HTML(element), display=False)

@@ -5,7 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from cwlib.datasets.coco import coco, coco20k
+from cwlib.datasets.cocostuff import cocostuff
+from cwlib.datasets.extraction import birds, flowers, predicted
 from cwlib.datasets.folder import folder
+from cwlib.datasets.rendered import clevrtex, movi
 from cwlib.datasets.saliency import dut_omron, duts, ecssd
 from cwlib.datasets.sample import IGNORE, Sample, Truth, data_root, pick
 from cwlib.datasets.scenes import scenes
@@ -19,6 +22,15 @@ LOADERS: dict[str, Callable[[str, str | Path | None], list[Sample]]] = {
     "scenes": lambda split, _: scenes(*pick("scenes", split, _SCENES)),
     "voc": voc,
     "coco": coco,
+    "cocostuff27": partial(cocostuff, 27),
+    "cocostuff3": partial(cocostuff, 3),
+    "birds": birds,
+    "dogs": partial(predicted, "dogs"),
+    "cars": partial(predicted, "cars"),
+    "flowers": flowers,
+    "movi-c": partial(movi, "c"),
+    "movi-e": partial(movi, "e"),
+    "clevrtex": clevrtex,
     "duts": duts,
     "ecssd": ecssd,
     "dut-omron": dut_omron,

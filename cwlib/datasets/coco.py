@@ -18,7 +18,7 @@ def coco(split: str, root: str | Path | None = None) -> list[Sample]:
     base = data_root(root) / "coco"
     images = require(base / f"{split}2017", "coco", LAYOUT)
     annotations = require(base / f"annotations/instances_{split}2017.json", "coco", LAYOUT)
-    index = _index(annotations)
+    index = read_index(annotations)
     return [_sample(index, number, images) for number in sorted(index.imgs)]
 
 
@@ -28,11 +28,12 @@ def coco20k(split: str = "test", root: str | Path | None = None) -> list[Sample]
     layout = f"{pick('coco20k', split, {'test': 'coco20k'})}/ with {', '.join(parts)}"
     base = data_root(root) / "coco20k"
     images, annotations, listing = (require(base / part, "coco20k", layout) for part in parts)
-    index = _index(annotations)
+    index = read_index(annotations)
     return [_sample(index, int(Path(line).stem[-12:]), images) for line in lines(listing)]
 
 
-def _index(annotations: Path) -> COCO:
+def read_index(annotations: Path) -> COCO:
+    """An annotation file, indexed."""
     with redirect_stdout(io.StringIO()):  # pycocotools prints its progress.
         return COCO(annotations)
 

@@ -47,14 +47,15 @@ class Sample:
     """
 
     name: str
-    source: Path | Image.Image
+    source: Path | Image.Image | Callable[[], Image.Image]
     truth: Callable[[], Truth] | None = None
     upright: bool = True
     boxes: Callable[[], np.ndarray] | None = None
 
     def image(self) -> Image.Image:
         """The image, in RGB."""
-        return load_image(self.source, upright=self.upright)
+        source = self.source() if callable(self.source) else self.source
+        return load_image(source, upright=self.upright)
 
     @cached_property
     def digest(self) -> str:

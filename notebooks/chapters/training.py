@@ -20,13 +20,15 @@ device = "cpu"
 # %% tags=["hide-input"]
 import copy
 
+import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 
 from cwlib import CyclicWalks, datasets, preset, protocols, train
 from cwlib.backbone import Backbone
 from cwlib.baselines import kmeans_masks
-from cwlib.book import check_parameters, display, results
+from cwlib.book import check_parameters, display
 from cwlib.masks import to_labels
 from cwlib.result import overlay
 
@@ -40,7 +42,7 @@ heads = {0: CyclicWalks(settings, frozen.width).to(frozen.device)}
 
 
 def keep(run):
-    if len(run.losses) in (steps // 60 * 10, steps // 30 * 10, steps):
+    if len(run.losses) % (steps // 200 * 10 or 10) == 0 or len(run.losses) == steps:
         heads[len(run.losses)] = copy.deepcopy(run.model)
 
 
@@ -56,17 +58,22 @@ held_out = datasets.load(dataset, "val", data)
 
 
 def predict(case):
-    masks = {f"Step {step}": head.masks(case.features[None])[0] for step, head in heads.items()}
+    masks = {f"Step {step}": head.masks(case.features[None])[0] for step, head in scored.items()}
     masks["k-means"] = kmeans_masks(case.features, slots, settings.temperature)
     return {name: to_labels(soft, case.image.size) for name, soft in masks.items()}
 
 
-rows = [
-    [case.image, *(overlay(case.image, labels) for labels in predict(case).values())]
-    for case, _ in protocols.cases(held_out[:3], frozen, settings.size, "standard")
-]
+def frame(head):
+    labels = [to_labels(head.masks(case.features[None])[0], case.image.size) for case in shown]
+    tinted = [overlay(case.image, each) for case, each in zip(shown, labels, strict=True)]
+    return Image.fromarray(np.hstack(tinted)).resize((720, 240))
+
+
+shown = [case for case, _ in protocols.cases(held_out[:3], frozen, settings.size, "standard")]
+frames = {step: frame(head) for step, head in heads.items()}
+display.film("progress", frames, "Three held-out images, tinted by slot")
+scored = {step: heads[step] for step in (0, *list(heads)[3:7:3], steps)}
 scores = protocols.evaluate(predict, held_out, frozen, settings.size, progress=False)
-display.figure("progress", display.gallery(rows, ["Image", *scores]))
 table = pd.DataFrame(scores).T[["FG-ARI", "mBO-i", "mIoU", "masks"]]
 display.table("scores", table.rename(columns={"masks": "Masks"}).reset_index(names="Head"))
 display.numbers(count=len(held_out), dataset=dataset, backbone=backbone)
@@ -79,9 +86,8 @@ display.numbers(count=len(held_out), dataset=dataset, backbone=backbone)
 # ```
 #
 # ```{glue:figure} progress
-# :alt: Three held-out images, with the masks at four points in training and those of k-means.
 #
-# Slots forming, on held-out images.
+# **Move the slider** to watch slots form on held-out images.
 # ```
 #
 # :::{table} Measured on {glue:text}`count` held-out images ({glue:text}`dataset`) with {glue:text}`backbone`, under the [standard protocol](../protocols.md).
@@ -108,7 +114,7 @@ print(
 # ## The fast path
 #
 # The equations of the last two chapters are in the library as written, but training does not run
-# them. It gets the same numbers with three savings.
+# them. It gets the same numbers with these savings.
 #
 # **The backbone is frozen**, so a view's features never change. They are computed once and
 # [cached on disk](../running.md). The price is a fixed set of random views, `views` for each image;
@@ -139,29 +145,9 @@ quick, plain = (
 gap = max((a - b).abs().max().item() for a, b in zip(quick, plain, strict=True))
 print("gradients agree to ten decimal places:", gap < 1e-10)
 
-# %% tags=["remove-cell", "nbval-check-output"]
-latest = {record["hardware"]["device"]: record for record in results.load("speed", "speed")}
-rows = [
-    {
-        "Hardware": "{device}, {threads} threads".format(**record["hardware"]),
-        "Step": row["step"],
-        "Batch": row["batch"],
-        "Format": "float32" if row["step"] == "Plain" else record["hardware"]["precision"],
-        "Patches": record["patches"],
-        "Images a second": row["images a second"],
-        "Times plain": row["images a second"] / record["rows"][0]["images a second"],
-    }
-    for record in latest.values()
-    for row in record["rows"]
-]
-display.table("speed", pd.DataFrame(rows))
-
 # %% [markdown]
-# :::{table} Measured by {doc}`../experiments/speed`: medians from one run, with the paper's loss and DINO ViT-S/16. The plain step runs the backbone and dense matrices, as the authors' does. Hardware that is not listed, including any GPU, has not been measured.
-# ```{glue:md} speed
-# :format: myst
-# ```
-# :::
+# On a CPU, a cached view also keeps the few entries of its target that are not zero, and the walk is
+# then taken only there. {doc}`efficiency` measures what all this saves.
 #
 # ## What we learned
 #

@@ -27,6 +27,7 @@ device = "cpu"
 # %% tags=["hide-input"]
 import pandas as pd
 import torch
+from PIL import Image
 
 from cwlib import Segmenter, preset, walks
 from cwlib.book import check_parameters, display
@@ -104,7 +105,18 @@ fig = display.gallery([[pixels, *(matrix[start] for matrix in scaled)] for start
 display.mark_starts(fig, starts, segmenter.backbone.patch)
 display.figure("target", fig)
 
+small = View(336).pixels(image := Image.fromarray(pixels))
+fewer = segmenter.model.parts(segmenter.backbone(small[None]))[0]
+shown = {"The photograph": (image, walks.cosine(fewer, fewer).view(-1, 24, 24))}
+display.walk_figure("live-target", shown, temperature=0.3, threshold=0.3)
+
 # %% [markdown]
+# ```{glue:figure} live-target
+#
+# **Point at the photograph and move the sliders.** It stays bright where $S$ sends a walker from the
+# marked patch. The threshold decides which patches count, and the temperature how evenly they share.
+# ```
+#
 # ```{glue:figure} target
 # :alt: For three starting patches, heat maps of the target at two thresholds and of the walk.
 #

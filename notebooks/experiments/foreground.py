@@ -19,26 +19,21 @@ model_file = None  # a new file for the first seed's model
 
 # %%
 from functools import partial
-from pathlib import Path
 
-import pandas as pd
 import torch
 
-from cwlib import Finder, preset, saliency
-from cwlib.backbone import Backbone
-from cwlib.book import RECORDS, check_parameters, given
-from cwlib.experiments import Experiment, Split, score_together
+from cwlib import Finder, saliency
+from cwlib.book import check_parameters
+from cwlib.book.study import Study, means
+from cwlib.experiments import Split, score_together
 from cwlib.masks import enlarge, refine
 
 check_parameters(In)
-settings = preset("foreground", **(given(steps=steps) | changes))
+study = Study("foreground", records, runs, device, changes, steps=steps)
+settings = study.settings("foreground")
 training, test_sets = Split.join(Split.each(train_on, data)), Split.each(tests, data)
-frozen = Backbone.of(settings, device=device)
-folder = Path(records or RECORDS, "foreground")
-experiments = [
-    Experiment(folder, Path(runs), "foreground", settings.replace(seed=seed), frozen, training)
-    for seed in range(seeds)
-]
+frozen = study.backbone(settings)
+experiments = study.experiments({"foreground": settings}, training, range(seeds))
 for experiment in experiments:
     experiment.curve()
 if model_file:
@@ -68,10 +63,8 @@ def evaluate(test, chosen):
     return saliency.evaluate(partial(predict, chosen), test.samples, frozen, settings.size, outputs)
 
 
-rows = [
-    {"test": test.dataset, "method": method} | row
+means(
+    record
     for test in test_sets
     for record in score_together(experiments, "saliency", test, "native", partial(evaluate, test))
-    for method, row in record["scores"].items()
-]
-pd.DataFrame(rows).groupby(["test", "method"], sort=False).mean().round(1)
+)

@@ -25,22 +25,21 @@ runs = "runs"  # where checkpoints and models go
 
 # %%
 from functools import partial
-from pathlib import Path
 
-import pandas as pd
 import torch
 
 from cwlib import peekaboo, preset, saliency
-from cwlib.backbone import Backbone
 from cwlib.baselines import lost, tokencut
-from cwlib.book import RECORDS, check_parameters, given
-from cwlib.experiments import Experiment, Split, score_together
+from cwlib.book import check_parameters
+from cwlib.book.study import Study, means
+from cwlib.experiments import Split, score_together
 from cwlib.masks import enlarge
 
 check_parameters(In)
-chosen = given(backbone=backbone, size=test_size or size, train_size=size, views=views)
-chosen |= given(steps=steps, batch_size=batch_size, holes=holes)
-released = preset("peekaboo", **(chosen | changes))
+scale = {"backbone": backbone, "size": test_size or size, "train_size": size, "views": views}
+scale |= {"steps": steps, "batch_size": batch_size, "holes": holes}
+study = Study("peekaboo", records, runs, device, changes, **scale)
+released = study.settings("peekaboo")
 ablations = {
     "as released": {},
     "soft consistency": {"consistency": "soft"},
@@ -55,13 +54,7 @@ recipes = {
 }
 
 training, test_sets = Split.join(Split.each(train_on, data, images)), Split.each(tests, data)
-frozen = Backbone.of(released, device=device)
-folder = Path(records or RECORDS, "peekaboo")
-experiments = [
-    Experiment(folder, Path(runs), name, settings.replace(seed=seed), frozen, training)
-    for name, settings in recipes.items()
-    for seed in range(seeds)
-]
+frozen, experiments = study.backbone(released), study.experiments(recipes, training, range(seeds))
 
 # %% [markdown]
 # FOUND is this recipe with its first guess and without the hidden branch. The solver is applied to
@@ -97,11 +90,9 @@ SOLVED = (
 )
 for experiment in experiments:
     experiment.curve()
-experiments.append(Experiment(folder, Path(runs), "Untrained", released, frozen, training))
-rows = [
-    {"test": test.dataset, "recipe": record["recipe"], "method": method} | row
+experiments += study.experiments({"Untrained": released}, training, [0])
+means(
+    record
     for test in test_sets
     for record in score_together(experiments, "saliency", test, "native", partial(evaluate, test))
-    for method, row in record["scores"].items()
-]
-pd.DataFrame(rows).groupby(["test", "recipe", "method"], sort=False).mean().round(1)
+)

@@ -1,0 +1,67 @@
+"""Times cwlib beside the plain implementation: ``python -m cwlib.benchmark``."""
+
+import argparse
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from cwlib import records
+from cwlib.benchmark import methods, processes, steps
+from cwlib.benchmark.harness import Bench, Row
+from cwlib.errors import CwlibError
+
+GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "training": steps.training,
+    "inference": steps.inference,
+    "memory": steps.memory,
+    "scoring": steps.scoring,
+    "solver": steps.solver,
+    "methods": methods.discovery,
+    "saliency": methods.saliency,
+    "commands": processes.commands,
+    "runs": processes.runs,
+}
+
+
+def run(folder: Path, groups: Sequence[str] = (), **options: Any) -> list[dict[str, Any]]:
+    """Each group's record. One that ``folder`` has for this hardware and these options is kept.
+
+    Args:
+        folder: Where records go.
+        groups: Names in ``GROUPS``; by default, all.
+        **options: Those of :class:`~cwlib.benchmark.harness.Bench`.
+    """
+    if unknown := sorted(set(groups) - GROUPS.keys()):
+        raise CwlibError(f"There is no benchmark {unknown[0]!r}; there are {', '.join(GROUPS)}.")
+    found = []
+    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, CWLIB_CACHE=scratch):
+        bench = Bench(Path(scratch), **options)
+        for group in groups or GROUPS:
+            if not (path := folder / f"{group}-{bench.name}.json").exists():
+                record = {"task": "benchmark", "group": group, **bench.description, "rows": []}
+                for row in GROUPS[group](bench):
+                    print(row, flush=True)
+                    record["rows"].append(row)
+                records.write(path, record, bench.backbone)
+            found.append(records.read(path))
+    return found
+
+
+def main() -> None:
+    """The command."""
+    add = (parser := argparse.ArgumentParser(description=__doc__)).add_argument
+    add("groups", nargs="*", metavar="GROUP", help=f"default: all of {', '.join(GROUPS)}")
+    add("--out", type=Path, default=Path("book/records/speed"), help="default: %(default)s")
+    add("--photos", help="a folder of photographs; by default, generated scenes")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    arguments = parser.parse_args()
+    try:
+        found = run(
+            arguments.out, arguments.groups, photos=arguments.photos, device=arguments.device
+        )
+    except CwlibError as error:
+        parser.exit(1, f"{error}\n")
+    print(f"{len(found)} records are in {arguments.out}")

@@ -1,0 +1,3 @@
+from cwlib.benchmark import main
+
+main()

@@ -1,0 +1,143 @@
+"""What the benchmarks share: images, backbones, a clock and a memory gauge."""
+
+import hashlib
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from safetensors.torch import save_file
+
+from cwlib import datasets, records
+from cwlib.backbone import Backbone
+from cwlib.datasets import Sample
+from cwlib.devices import untested_paths
+from cwlib.settings import Settings
+
+Row = dict[str, Any]
+
+
+@dataclass
+class Bench:
+    """The setting of one run of the benchmark.
+
+    Attributes:
+        scratch: A folder for its files.
+        photos: A folder of photographs; ``None`` takes generated scenes.
+        device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+        size: Side of ViT-S/8's input.
+        repeats: Timed calls, after one to warm up.
+        scale: Multiplies every count of images and steps.
+    """
+
+    scratch: Path
+    photos: str | None = None
+    device: str = "auto"
+    size: int = 224
+    repeats: int = 5
+    scale: float = 1.0
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The paper's, for ViT-S/8 with random weights, which time the same as trained ones."""
+        settings, file = (
+            Settings(size=self.size, train_size=self.size),
+            self.scratch / "vit.safetensors",
+        )
+        torch.manual_seed(0)
+        save_file(timm.create_model(settings.backbone, num_classes=0).state_dict(), file)
+        return settings.replace(weights=str(file))
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        """ViT-S/8 as users get it."""
+        return Backbone.of(self.settings, device=self.device)
+
+    @cached_property
+    def float32(self) -> Backbone:
+        """ViT-S/8 in float32, as timm gives it."""
+        return Backbone.of(self.settings, device=self.device, precision="float32")
+
+    def plain_features(self, pixels: np.ndarray) -> torch.Tensor:
+        """ViT-S/8 as the authors run it: float32, explicit attention, the whole batch at once."""
+        backbone = self.float32
+        vit: Any = backbone.vit
+        images = (torch.tensor(pixels, device=backbone.device) - backbone.mean) / backbone.std
+        for block in vit.blocks:
+            block.attn.fused_attn = False
+        with torch.compiler.set_stance("force_eager"):
+            patches = vit.forward_features(images.permute(0, 3, 1, 2))[:, 1:]
+        for block in vit.blocks:
+            block.attn.fused_attn = True
+        return patches.unflatten(1, (self.size // backbone.patch, -1))
+
+    @property
+    def gpu(self) -> bool:
+        """Whether this runs on one."""
+        return self.backbone.device.type == "cuda"
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What a record says of this run."""
+        options = {"size": self.size, "repeats": self.repeats, "scale": self.scale}
+        images = "photographs" if self.photos else "generated scenes"
+        return {"images": images, "untested paths": untested_paths(self.backbone.device), **options}
+
+    @property
+    def name(self) -> str:
+        """A digest of the description and the hardware."""
+        text = repr([self.description, records.hardware(self.backbone)])
+        return hashlib.sha256(text.encode()).hexdigest()[:10]
+
+    def count(self, cpu: int, gpu: int | None = None) -> int:
+        """A number of images or steps, for this device and scale."""
+        return max(1, round(self.scale * (gpu if gpu and self.gpu else cpu)))
+
+    def samples(self, count: int) -> list[Sample]:
+        """So many JPEG files of 500 x 375 pixels, in a folder of their own, all different."""
+        if not (folder := self.scratch / f"photos-{count}").exists():
+            folder.mkdir()
+            sources = (
+                datasets.folder(self.photos) if self.photos else datasets.scenes(min(count, 128))
+            )
+            images = [sample.image().resize((500, 375)) for sample in sources[: min(count, 128)]]
+            for number, image in zip(range(count), itertools.cycle(images)):
+                image.save(folder / f"{number:05}.jpg", quality=90, comment=str(number))
+        return datasets.folder(folder)
+
+    def seconds(self, call: Callable[[], object], repeats: int | None = None) -> float:
+        """The median time of a call, waiting for the device each time, after one to warm up."""
+        times = []
+        for _ in range(1 + min(repeats or self.repeats, self.repeats)):
+            began = time.perf_counter()
+            call()
+            if self.gpu:
+                torch.cuda.synchronize(self.backbone.device)
+            times.append(time.perf_counter() - began)
+        return statistics.median(times[1:])
+
+    def peak_mib(self, call: Callable[[], object]) -> float:
+        """The most that PyTorch holds during a call, beyond what it held before."""
+        if self.gpu:
+            device = self.backbone.device
+            torch.cuda.reset_peak_memory_stats(device)
+            before = torch.cuda.memory_allocated(device)
+            call()
+            return (torch.cuda.max_memory_allocated(device) - before) / 2**20
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            call()
+        events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
+        changes = [event.nbytes() for event in events if event.name() == "[memory]"]
+        return max(itertools.accumulate(changes)) / 2**20
+
+
+def row(name: str, unit: str, ours: float, plain: float | None = None) -> Row:
+    """One measurement, with the plain implementation's from the same run."""
+    return {"name": name, "unit": unit, "cwlib": ours, "plain": plain}

@@ -1,0 +1,88 @@
+"""The cost of each method: Cyclic Walks' Table 4, and section 3 of PEEKABOO's supplement."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from cwlib.baselines import lost, tokencut
+from cwlib.benchmark.harness import Bench, Row
+from cwlib.benchmark.steps import pixels, stepper
+from cwlib.devices import autocast
+from cwlib.finder import Finder
+from cwlib.images import Whole
+from cwlib.masks import enlarge
+from cwlib.method import create
+from cwlib.settings import Settings, preset
+
+
+def _settings(bench: Bench, recipe: str, batch: int) -> Settings:
+    shared = {
+        name: getattr(bench.settings, name) for name in ("weights", "size", "train_size", "slots")
+    }
+    return preset(recipe, batch_size=batch, **shared)
+
+
+def _parameters(model: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def discovery(bench: Bench) -> Iterator[Row]:
+    """Each method as published: fresh views, 4 slots. A CPU takes a batch of 2 in place of 8."""
+    batch, backbone = bench.count(2, 8), bench.backbone
+
+    def masks(model: Any, images: np.ndarray) -> Tensor:
+        with autocast(backbone.device, backbone.dtype):
+            return model.masks(backbone.look(images, [model.reads])[model.reads])
+
+    for recipe in ("slot-attention", "slate", "dinosaur", "dinosaur-mlp", "bo-qsa", "paper"):
+        settings = _settings(bench, recipe, batch)
+        model, step = (
+            create(settings, backbone.width).to(backbone.device),
+            stepper(bench, settings, backbone),
+        )
+        yield {
+            "name": recipe,
+            "batch": batch,
+            "parameters": _parameters(model),
+            "peak MiB": bench.peak_mib(step),
+            "training": batch / bench.seconds(step, 3),
+            "inference": batch / bench.seconds(partial(masks, model, pixels(bench, batch)), 3),
+        }
+
+
+def saliency(bench: Bench) -> Iterator[Row]:
+    """A photograph to its mask, and a training step on cached views with the solver."""
+    backbone, batch = bench.backbone, bench.count(10, 50)
+    (sample,) = bench.samples(1)
+
+    def untrained(method: Callable[[Tensor], Tensor]) -> np.ndarray:
+        view = Whole(bench.size, backbone.patch).pixels(image := sample.image())
+        return enlarge(method(backbone.look(view[None], ["keys"])["keys"][0]), image.size)
+
+    for name, method in (("LOST", lost), ("TokenCut", tokencut)):
+        yield {
+            "name": name,
+            "parameters": 0,
+            "inference": 1 / bench.seconds(partial(untrained, method)),
+        }
+
+    recipes = {"FOUND": "found", "PEEKABOO": "peekaboo"}
+    cases = {
+        name: _settings(bench, recipe, batch).replace(views=1) for name, recipe in recipes.items()
+    }
+    cases["PEEKABOO + solver"] = cases["PEEKABOO"].replace(refine=True)
+    cases["cwlib's default"] = preset("foreground", batch_size=batch, seed_steps=0)
+    for name, settings in cases.items():
+        if settings.weights:
+            finder = Finder(create(settings, backbone.width), backbone=backbone)
+        else:
+            finder = Finder(device=bench.device)
+        yield {
+            "name": name,
+            "parameters": _parameters(finder.model),
+            "training": batch / bench.seconds(stepper(bench, settings, finder.backbone)),
+            "inference": 1 / bench.seconds(partial(finder, sample.source)),  # type: ignore[arg-type]
+        }

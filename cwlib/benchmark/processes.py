@@ -1,0 +1,75 @@
+"""Whole processes and whole runs, with their imports, loading and caching."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from cwlib.benchmark.harness import Bench, Row, row
+from cwlib.benchmark.steps import MIB, RATE, pixels
+from cwlib.segmenter import Segmenter
+from cwlib.settings import preset
+
+# A child's peak starts from its parent's, so a small parent stands between.
+GAUGE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+TRAIN = """
+import sys
+from cwlib import Settings, datasets, train
+from cwlib.backbone import Backbone
+
+settings = {settings!r}
+train(settings, datasets.folder(sys.argv[1]), Backbone.of(settings, device=sys.argv[2]))
+"""
+
+
+def measure(*arguments: object) -> tuple[float, float]:
+    """The seconds and peak resident MiB of a new Python process."""
+    began = time.perf_counter()
+    peak = subprocess.check_output(
+        [sys.executable, "-c", GAUGE, sys.executable, *map(str, arguments)]
+    )
+    return time.perf_counter() - began, int(peak) / 2 ** (20 if sys.platform == "darwin" else 10)
+
+
+def _folder(bench: Bench, count: int) -> str:
+    return str(bench.samples(count)[0].source.parent)  # type: ignore[union-attr]
+
+
+def commands(bench: Bench) -> Iterator[Row]:
+    """The default models, beside a bare float32 pass of ViT-S/8. Each process is timed once."""
+    images = pixels(bench, bench.count(8))
+    bare = len(images) / bench.seconds(partial(bench.float32, images), 3)
+    call = partial(Segmenter(device=bench.device), bench.samples(1)[0].image())
+    yield row("Segmenter, once loaded", RATE, 1 / bench.seconds(call), bare)
+    yield row("cwlib --help", "seconds", measure("-m", "cwlib", "--help")[0])
+    for name, many in (("segment", bench.count(100)), ("foreground", bench.count(30))):
+        command = "-m", "cwlib", name, "--device", bench.device, "--out", bench.scratch / name
+        yield row(f"cwlib {name}, 1 photo", "seconds", measure(*command, _folder(bench, 1))[0])
+        seconds, _ = measure(*command, _folder(bench, many))
+        yield row(f"cwlib {name}, {many} photos", RATE, many / seconds, bare)
+
+
+def runs(bench: Bench) -> Iterator[Row]:
+    """Training from JPEG files with an empty cache. A CPU runs only the small views."""
+    small = bench.settings.replace(size=16, train_size=16, views=1, steps=bench.count(80))
+    cases = [(bench.count(images), small) for images in (1_000, 10_000)]
+    if bench.gpu:
+        cases.append(
+            (bench.count(10_000), bench.settings.replace(views=1, steps=bench.count(10_000)))
+        )
+        changes = {"weights": bench.settings.weights, "steps": bench.count(500)}
+        cases.append((bench.count(10_000), preset("peekaboo").replace(**changes)))
+    for images, settings in cases:
+        os.environ["CWLIB_CACHE"] = str(bench.scratch / f"cache-{images}-{hash(settings)}")
+        seconds, peak = measure(
+            "-c", TRAIN.format(settings=settings), _folder(bench, images), bench.device
+        )
+        name = f"{settings.steps:,} steps of {settings.method}, {images:,} files at {settings.size}"
+        yield row(name, "seconds", seconds)
+        yield row(name, MIB, peak)

@@ -1,0 +1,149 @@
+"""Single steps of training, inference and scoring, each beside its plain form."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from sklearn.metrics import adjusted_rand_score
+from torch import Tensor
+from torch.nn.functional import interpolate, normalize
+
+from cwlib import datasets, fast, protocols, walks
+from cwlib.backbone import Backbone
+from cwlib.batches import Batches
+from cwlib.benchmark.harness import Bench, Row, row
+from cwlib.benchmark.scipy_solver import bilateral_solve
+from cwlib.bilateral import BilateralSolver
+from cwlib.cache import render
+from cwlib.devices import autocast
+from cwlib.images import View
+from cwlib.method import create
+from cwlib.settings import Settings
+from cwlib.training import Run
+
+RATE, MIB = "images a second", "MiB"
+
+
+def pixels(bench: Bench, count: int, size: int | None = None) -> np.ndarray:
+    """(count, size, size, 3) uint8."""
+    return render([(sample, View(size or bench.size)) for sample in bench.samples(count)])
+
+
+def stepper(bench: Bench, settings: Settings, backbone: Backbone) -> Callable[[], Tensor]:
+    """Takes one more step of training on each call, as users' runs do, reading its inputs too."""
+    run = Run(create(settings, backbone.width).to(backbone.device), backbone.dtype)
+    batches = Batches(bench.samples(settings.batch_size), backbone, run.model, progress=False)
+    numbers = itertools.count()
+    return lambda: run.step(number := next(numbers), batches.step(number))
+
+
+def _plain_stepper(bench: Bench, batch: int) -> Callable[[], Tensor]:
+    model = create(bench.settings.replace(batch_size=batch), bench.backbone.width)
+    run, images = Run(model.to(bench.backbone.device)), pixels(bench, batch)
+    return lambda: run.step(0, [(bench.plain_features(images),)], plain=True)
+
+
+def training(bench: Bench) -> Iterator[Row]:
+    """The paper's loss with 4 slots on all patches, with its backward pass and optimiser."""
+    small, large = bench.count(8, 128), bench.count(128)
+    plain = small / bench.seconds(_plain_stepper(bench, small), 3)
+    cached = bench.settings.replace(batch_size=large, views=1)
+    cases = {"Fresh views": bench.settings.replace(batch_size=small), "Cached features": cached}
+    if not bench.gpu:
+        # Only a CPU stores sparse targets, and how sparse they are depends on real weights.
+        trained = {"backbone": "vit_small_patch16_224.dino", "weights": ""}
+        cases["Cached features, DINO S/16 at twice the size"] = cached.replace(
+            **trained, size=2 * bench.size, train_size=2 * bench.size
+        )
+    for name, settings in cases.items():
+        backbone = (
+            bench.backbone if settings.weights else Backbone.of(settings, device=bench.device)
+        )
+        seconds = bench.seconds(stepper(bench, settings, backbone))
+        yield row(
+            f"{name}, batch {settings.batch_size}", RATE, settings.batch_size / seconds, plain
+        )
+
+
+def inference(bench: Bench) -> Iterator[Row]:
+    """From pixels to a label for each pixel."""
+    model = create(bench.settings, bench.backbone.width).to(bench.backbone.device)
+
+    @torch.no_grad()
+    def labels(images: np.ndarray, plain: bool) -> Tensor:
+        if plain:
+            parts = model.parts(features := bench.plain_features(images))
+            slots = model.attention(parts, model.initial(len(parts)))
+            up = walks.transition(parts, slots, bench.settings.temperature)
+            masks = up.mT.unflatten(2, features.shape[1:3])
+        else:
+            with autocast(bench.backbone.device, bench.backbone.dtype):
+                masks = model.masks(bench.backbone(images))
+        return interpolate(masks, images.shape[1:3], mode="bilinear").max(dim=1).indices
+
+    for batch in (1, bench.count(8), *[bench.count(128)] * bench.gpu):
+        calls = (partial(labels, pixels(bench, batch), plain) for plain in (False, True))
+        yield row(f"Inference, batch {batch}", RATE, *(batch / bench.seconds(c, 3) for c in calls))
+
+
+def memory(bench: Bench) -> Iterator[Row]:
+    """A training step's peak, and the loss's own as the number of patches grows."""
+    small, large = bench.count(8, 128), bench.count(128)
+    cached = stepper(bench, bench.settings.replace(batch_size=large, views=1), bench.backbone)
+    ours, plain = bench.peak_mib(cached), bench.peak_mib(_plain_stepper(bench, small))
+    yield row(f"A step of {large} on cached features (plain: {small})", MIB, ours, plain)
+
+    def loss(patches: int, plain: bool) -> None:
+        with bench.backbone.device:
+            unit = normalize(torch.randn(1, patches, 384), dim=-1)
+            up, down = torch.rand(2, 1, 4, patches, requires_grad=True)
+        if plain:
+            walks.cross_entropy(up.mT @ down, walks.target(unit, 0.7, 0.1)).backward()
+        else:
+            fast.parts_whole_parts_loss(up, down, unit, 0.7, 0.1).backward()
+
+    for patches in map(bench.count, (784, 3_136, 7_840)):
+        peaks = (bench.peak_mib(partial(loss, patches, plain)) for plain in (False, True))
+        yield row(f"The loss of one image with {patches:,} patches", MIB, *peaks)
+
+
+def scoring(bench: Bench) -> Iterator[Row]:
+    """Every discovery score at 320 x 320, beside scikit-learn's ARI alone."""
+    truths = [
+        protocols.truth(sample, "standard") for sample in datasets.scenes(bench.count(32) + 1)
+    ]
+    pairs = [(known, other.classes.astype(np.uint8)) for known, other in itertools.pairwise(truths)]
+    ours = bench.seconds(lambda: [protocols.score(*pair, "standard") for pair in pairs])
+    plain = bench.seconds(
+        lambda: [adjusted_rand_score(t.instances.ravel(), p.ravel()) for t, p in pairs]
+    )
+    yield row(
+        "All discovery scores (plain: scikit-learn's ARI)",
+        RATE,
+        len(pairs) / ours,
+        len(pairs) / plain,
+    )
+
+
+def solver(bench: Bench) -> Iterator[Row]:
+    """The bilateral solver with its grid, beside SciPy on one image at a time."""
+    for batch, size in (
+        (1, 224),
+        (bench.count(8), 224),
+        (bench.count(50), 224),
+        (1, bench.count(1024)),
+    ):
+        guides = pixels(bench, batch, size)
+        targets = (np.hypot(*np.indices((size, size)) / size - 0.5) < 0.3) & np.ones(
+            (batch, 1, 1), bool
+        )
+        tensors = [torch.tensor(array, device=bench.backbone.device) for array in (guides, targets)]
+        ours = bench.seconds(
+            partial(lambda guide, target: BilateralSolver(guide)(target), *tensors)
+        )
+        plain = bench.seconds(
+            partial(lambda *both: [*map(bilateral_solve, *both)], guides, targets)
+        )
+        yield row(f"Bilateral solver, {batch} at {size} pixels", RATE, batch / ours, batch / plain)

@@ -1,0 +1,54 @@
+"""Several processes under ``torchrun``. In a single process, each function does the obvious."""
+
+import atexit
+import os
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    """This process's number, from 0."""
+    return int(os.environ.get("RANK", 0)) if count() > 1 else 0
+
+
+def count() -> int:
+    """The number of processes."""
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def join() -> bool:
+    """Meet the other processes if that has not been done, and say whether there are any."""
+    if count() > 1 and not distributed.is_initialized():
+        gpu = torch.cuda.is_available()
+        if gpu:
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        # One process may wait a long while for the others to fill the cache.
+        backend = "cpu:gloo,cuda:nccl" if gpu else "gloo"
+        distributed.init_process_group(backend, timeout=timedelta(hours=6))
+        atexit.register(distributed.destroy_process_group)
+    return count() > 1
+
+
+def share(items: Sequence[T]) -> Sequence[T]:
+    """This process's run of the items. Shares differ in length by at most one, with no padding."""
+    return items[len(items) * rank() // count() : len(items) * (rank() + 1) // count()]
+
+
+def gather(items: list[T]) -> list[T]:
+    """Every process's items, in order of process. It returns once all have called it."""
+    if not join():
+        return items
+    lists: list[Any] = [None] * count()
+    distributed.all_gather_object(lists, items)
+    return [item for each in lists for item in each]
+
+
+def wait() -> None:
+    """Return once every process has come this far."""
+    gather([])

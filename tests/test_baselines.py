@@ -1,0 +1,83 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from cwlib import preset, train
+from cwlib.baselines.layers import TransformerDecoder
+from cwlib.experiments import Experiment, Split
+from cwlib.method import Method, create
+from cwlib.semantic import instances
+from cwlib.slots import SlotAttention
+
+SMALL = {"size": 32, "train_size": 32, "views": 1, "batch_size": 4, "channels": 8, "warmup": 2}
+BASELINES = ["slot-attention", "slate", "bo-qsa", "dinosaur", "dinosaur-mlp"]
+
+
+@pytest.mark.parametrize("method", [*BASELINES, "walks+pixels"])
+def test_each_learns_moves_every_parameter_and_reloads(method, backbone, scenes, tmp_path):
+    recipe = method if method in BASELINES else "paper"
+    rate = 3e-3 if method in BASELINES[:3] else 4e-4
+    options = {"backbone": backbone.name, "steps": 20, "weight_decay": 0, "learning_rate": rate}
+    settings = preset(recipe, method=method, **SMALL, **options)
+    run = train(settings, scenes, backbone, progress=False)
+    assert sum(run.losses[-3:]) < 0.95 * sum(run.losses[:3])
+    start = create(settings, 384).state_dict()
+    assert not [name for name, p in run.model.named_parameters() if torch.equal(p, start[name])]
+
+    run.model.save(path := tmp_path / "model.safetensors")
+    case = torch.randn(2, 2, 384), scenes[0].image()
+    masks = Method.load(path).masks_of(*case)
+    assert len(masks) == settings.slots
+    assert_close(masks.sum(dim=0), torch.ones_like(masks[0]))
+    assert_close(masks, run.model.masks_of(*case))
+
+
+def test_the_decoder_sees_the_slots_and_not_the_future():
+    decoder, tokens, slots = TransformerDecoder(16), torch.randn(1, 6, 16), torch.randn(1, 3, 16)
+    later = tokens.clone()
+    later[:, 4] = torch.randn(16)
+    moved = (decoder(tokens, slots)[0] - decoder(later, slots)[0]).abs().amax(dim=-1)[0] > 1e-6
+    assert moved.tolist() == [False] * 4 + [True] * 2
+    assert not torch.allclose(decoder(tokens, slots)[0], decoder(tokens, -slots)[0])
+
+
+def test_the_bilevel_gradient_is_that_of_the_last_round_alone():
+    head, features = SlotAttention(8, 3).double(), torch.randn(1, 10, 8).double()
+    start = torch.randn(1, 2, 8).double().requires_grad_()
+    slots, _ = head.bind(features, start, bilevel=True)
+    assert_close(slots, head(features, start))
+    head.iterations = 2
+    inner = head(features, start).detach().requires_grad_()
+    head.iterations = 1
+    expected = torch.autograd.grad(head(features, inner).sum(), inner)
+    assert_close(torch.autograd.grad(slots.sum(), start), expected)
+
+
+def test_fine_tuning_rates_and_average(backbone, scenes):
+    settings = preset("paper", method="walks+backbone", backbone=backbone.name, steps=1, **SMALL)
+
+    def moved(**changes):
+        model = train(settings.replace(**changes), scenes, backbone, progress=False).model
+        start = create(settings, 384).state_dict()
+        names = "vit.blocks.0.mlp.fc1.weight", "attention.v.weight"
+        return [(model.state_dict()[name] - start[name]).abs().max().item() for name in names]
+
+    # Adam's first step moves a weight by the learning rate, which the warm-up halves.
+    assert moved(backbone_rate=0.25) == pytest.approx([0.5e-4, 2e-4], rel=0.02)
+    assert moved(ema=0.9) == pytest.approx([2e-5, 2e-5], rel=0.02)
+
+
+def test_stages_end_where_an_unbroken_run_does(backbone, scenes, tiny, tmp_path):
+    whole = Experiment(tmp_path, tmp_path, "paper", tiny, backbone, Split("scenes", "", scenes))
+    stages = whole.stages(3)
+    assert [stage.settings.steps for stage in stages] == [5, 10, 20]
+    assert stages[-1].run.losses == train(tiny, scenes, backbone, progress=False).losses
+    assert stages[0].run.seconds < stages[-1].run.seconds
+
+
+def test_instances_part_distant_patches_of_one_slot():
+    slot = torch.zeros(6, 12)
+    slot[:, :2] = slot[:, 10:] = 1
+    labels = instances(torch.stack([1 - slot, slot]), 3)
+    assert len({labels[0, 0], labels[0, 5], labels[0, 11]}) == 3
+    assert (labels[:, 2:10] == labels[0, 5]).all()

@@ -1,0 +1,134 @@
+import json
+import shutil
+
+import papermill
+import pytest
+
+from cwlib import CwlibError, CyclicWalks, benchmark, records
+from cwlib.book import ROOT, results, run
+
+TINY = {"backbone": "vit_small_patch16_224.dino", "size": 32, "views": 1, "steps": 2}
+TINY |= {"batch_size": 2, "seeds": 1, "changes": {"channels": 4}}
+ON_SCENES = {**TINY, "train_on": "scenes:val"}
+
+
+def execute(name, folder, **parameters):
+    parameters |= {"records": str(folder / "records"), "device": "cpu"}
+    notebook = ROOT / f"book/experiments/{name}.ipynb"
+    if "dataset" in papermill.inspect_notebook(notebook):
+        parameters["dataset"] = "scenes"
+    papermill.execute_notebook(notebook, None, parameters, cwd=folder, progress_bar=False)
+    return [records.read(path) for path in sorted(folder.glob(f"records/{name}/*.json"))]
+
+
+def test_a_misspelt_parameter_stops_papermill(tmp_path):
+    with pytest.raises(papermill.PapermillExecutionError, match="no parameter 'slot'"):
+        execute("discovery", tmp_path, slot=3)
+
+
+def test_the_discovery_experiment_records_both_protocols_and_skips_a_rerun(
+    tmp_path, backbone, monkeypatch
+):
+    options = {"backbone": backbone.name, "size": 48, "views": 1, "slots": 3, "steps": 2, "seed": 7}
+    first = execute("discovery", tmp_path, **options)
+    assert [record.get("protocol") for record in first] == ["authors", "standard", None]
+    assert {name: first[0]["settings"][name] for name in options} == options
+    shutil.rmtree(tmp_path / "runs")
+    assert execute("discovery", tmp_path, **options) == first
+    assert not (tmp_path / "runs").exists()
+
+    monkeypatch.setattr(results, "RECORDS", tmp_path / "records")
+    assert set(results.first_run("discovery")["Method"]) == {
+        "Cyclic Walks",
+        "k-means",
+        "One segment",
+    }
+
+
+def test_the_default_experiment(tmp_path):
+    options = {"tests": "scenes", "seeds": 1, "steps": 2, "model_file": "new.safetensors"}
+    discovery, *_, semantic, _ = execute(
+        "default", tmp_path, changes={"size": 84, "train_size": 42}, **options
+    )
+    assert discovery["scores"]["Few objects"]["masks"] <= 6
+    assert semantic["scores"].keys() == {"walks", "kmeans"}
+    assert (tmp_path / "new.safetensors").exists()
+
+
+def test_the_ladder_experiment(tmp_path):
+    found = execute("ladder", tmp_path, changes={"size": 112, "train_size": 112, "steps": 1})
+    assert sorted(record["recipe"][0] for record in found) == list("123456789")
+
+
+def test_the_speed_experiment(tmp_path):
+    found = execute("speed", tmp_path, size=32, repeats=1, scale=0.01)
+    assert {record["group"] for record in found if record["rows"]} == benchmark.GROUPS.keys()
+
+
+def test_the_peekaboo_experiment(tmp_path):
+    found = execute("peekaboo", tmp_path, tests="scenes:val", images=2, **ON_SCENES)
+    scores = {record["recipe"]: record["scores"] for record in found if "scores" in record}
+    assert len(scores) == 9 and {"LOST", "TokenCut"} < scores["Untrained"].keys()
+    assert scores["Random start, as released"].keys() == {"Head", "Head + solver"}
+
+
+def test_the_foreground_experiment(tmp_path):
+    options = {"train_on": "scenes:val", "tests": "scenes:val", "steps": 2, "seeds": 2}
+    found = execute("foreground", tmp_path, changes={"size": 56, "train_size": 56}, **options)
+    assert sorted(len(record["scores"]) for record in found if "scores" in record) == [1, 4]
+
+
+def test_the_extraction_experiment(tmp_path):
+    found = execute("extraction", tmp_path, tests="scenes:val", images=4, **TINY)
+    assert len(found) == 6
+    assert all(r["scores"]["Oracle"]["IoU"] >= r["scores"]["Label-free"]["IoU"] for r in found)
+
+
+def test_the_comparison_experiment(tmp_path):
+    options = {"protocols": "standard", "methods": "paper dinosaur-mlp bo-qsa", "stages": 2}
+    found = execute("comparison", tmp_path, each={"bo-qsa": {"steps": 4}}, **options, **ON_SCENES)
+    stages = [(r["recipe"], r["settings"]["steps"]) for r in found if r["task"] == "training"]
+    assert [steps for _, steps in sorted(stages)] == [2, 4, 1, 2, 1, 2]
+
+
+def test_the_semantic_experiment(tmp_path):
+    (record,) = execute("semantic", tmp_path, **ON_SCENES)
+    assert record["scores"].keys() == {"Cyclic Walks", "k-means"}
+
+
+def test_the_ablation_experiment(tmp_path):
+    found = execute("ablation", tmp_path, protocols="standard", backbones={}, **ON_SCENES)
+    assert len({record["run"] for record in found}) == 13
+
+
+def test_the_finetune_experiment(tmp_path):
+    found = execute("finetune", tmp_path, protocols="standard", **ON_SCENES)
+    assert len({record["run"] for record in found}) == 4
+
+
+def test_the_protocol_experiment(tmp_path, tiny):
+    CyclicWalks(tiny, 384).save(tmp_path / "model.safetensors")
+    (record,) = execute("protocol", tmp_path, tests="scenes:val", model_file="model.safetensors")
+    # Every scene has several objects, though they may be of one class.
+    assert record["scores"]["One segment"]["1 The standard protocol"] == 0
+    assert record["scores"]["One segment"]["3 Classes"] > 0
+
+
+@pytest.mark.parametrize("scale", ["book", "paper"])
+def test_the_plan_sets_only_parameters_that_exist(scale):
+    for notebook, parameters in run.plan(scale).values():
+        known = papermill.inspect_notebook(ROOT / f"book/experiments/{notebook}.ipynb")
+        assert parameters.keys() <= known.keys(), notebook
+    with pytest.raises(CwlibError, match="no 'ablaton'"):
+        run.plan(scale, ["ablaton"])
+
+
+def test_a_missing_dataset_does_not_stop_the_other_runs(tmp_path, monkeypatch, capfd):
+    good = json.dumps({**ON_SCENES, "dataset": "scenes", "records": "records"})
+    text = "a: {notebook: semantic, book: {data: none}}\n\n"
+    text += f"b: {{notebook: semantic, book: {good}}}"
+    (tmp_path / "plan.yml").write_text(text, "utf-8-sig", newline="\r\n")
+    monkeypatch.chdir(tmp_path)
+    assert run.main(["--plan", "plan.yml"]) == 1
+    assert "fetch.py voc" in capfd.readouterr().err
+    assert len(list(tmp_path.glob("records/semantic/*.json"))) == 1
