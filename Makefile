@@ -2,15 +2,19 @@ PYTHON ?= python3
 # In a conda environment made from environment.yml, pass VENV=$CONDA_PREFIX.
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
+SCALE ?= book
 INSTALLED := $(VENV)/.cwlib-installed
 
-.PHONY: book notebooks html test lint install
+.PHONY: experiments book notebooks html test lint install
 
 book: notebooks ## Execute the chapters and write _build/html/index.html
 	$(MAKE) html
 
 notebooks: $(INSTALLED)
 	python -m cwlib.book.notebooks
+
+experiments: $(INSTALLED) ## Every run, or those that start with ONLY; SCALE=paper is full size
+	python -m cwlib.book.run --scale $(SCALE) $(ONLY)
 
 # Sphinx skips unchanged pages, so only a clean build reports every warning.
 html: $(INSTALLED)

@@ -8,10 +8,19 @@ parts:
       - file: book/chapters/training
   - caption: Reproduce
     chapters:
+      - file: book/status
       - file: book/chapters/discovery
+      - file: book/chapters/comparison
+      - file: book/chapters/extraction
+      - file: book/chapters/semantic
+      - file: book/chapters/ablations
+      - file: book/chapters/peekaboo
+      - file: book/chapters/differences
   - caption: Go further
     chapters:
       - file: book/chapters/beyond
+      - file: book/chapters/foreground
+      - file: book/chapters/efficiency
   - caption: Use it
     chapters:
       - file: book/chapters/photos
@@ -19,12 +28,21 @@ parts:
       - file: book/running
         sections:
           - file: book/experiments/discovery
+          - file: book/experiments/comparison
+          - file: book/experiments/extraction
+          - file: book/experiments/semantic
+          - file: book/experiments/ablation
+          - file: book/experiments/finetune
+          - file: book/experiments/peekaboo
+          - file: book/experiments/protocol
           - file: book/experiments/default
           - file: book/experiments/ladder
+          - file: book/experiments/foreground
           - file: book/experiments/speed
   - caption: Look it up
     chapters:
       - file: book/recipes
+      - file: book/datasets
       - file: book/protocols
       - file: book/model-card
       - file: book/api

@@ -50,7 +50,7 @@ peekaboo:
   paper: {test_size: 352} # About the patches of an ECSSD image at its native size.
 foreground:
   notebook: foreground
-  book: {}
+  book: {tests: "ecssd:test voc:val voc:train"}
   paper: {tests: "ecssd:test duts:test dut-omron:test voc:val voc07:trainval voc12:trainval coco20k:test"}
 
 extraction-ecssd:

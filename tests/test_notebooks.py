@@ -11,7 +11,7 @@ import pytest
 from cwlib.book import ROOT, display
 from cwlib.book.notebooks import stored
 
-SOURCES = sorted(ROOT.glob("notebooks/*/*.py"))
+SOURCES = sorted(ROOT.glob("notebooks/**/*.py"))
 WALKS = ROOT / "notebooks/chapters/walks.py"
 
 
@@ -28,7 +28,7 @@ def fault(source, notebook):
         "check_parameters(In)" in cell.source for cell in code
     ):
         return "does not check its parameters"
-    if source.parent.name == "chapters":
+    if source.parent.name != "experiments":
         if any(cell.execution_count is None for cell in code):
             return "not executed"
         if not any("nbval-check-output" in cell.metadata.tags and cell.outputs for cell in code):
@@ -42,7 +42,7 @@ def test_stored_notebook_is_current_and_checked(source):
 
 
 def test_every_stored_notebook_has_a_source():
-    assert set(ROOT.glob("book/*/*.ipynb")) == set(map(stored, SOURCES))
+    assert set(ROOT.glob("book/**/*.ipynb")) == set(map(stored, SOURCES))
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,12 @@ import pandas as pd
 import seaborn as sns
 from IPython import display
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
 from myst_nb import glue
 from PIL import Image
 from torch import Tensor
+
+from cwlib.book import results
 
 WIDTH = 7.2  # inches, the page's text column
 sns.set_theme(
@@ -54,6 +57,27 @@ def gallery(
     return fig
 
 
+def flow(rows: Mapping[str, Sequence[str]]) -> Figure:
+    """Labelled chains of boxes. A leading ``*`` is trained, ``#`` is frozen and ``=`` a loss."""
+    styles = {"*": ("#f6d9a8", "Trained"), "#": ("#c5def0", "Frozen"), "=": ("#c3e6d5", "Loss")}
+    fig, axis = chart(0.85 * len(rows) + 0.3)
+    for y, (label, boxes) in enumerate(rows.items()):
+        axis.text(-0.46, y - 0.36, label, fontsize=10, weight="bold")
+        for x, text in enumerate(boxes):
+            colour = styles.get(text[0], ("white",))[0]
+            axis.add_patch(Rectangle((x - 0.43, y - 0.27), 0.86, 0.54, fc=colour, ec="0.3"))
+            axis.text(x, y, text.lstrip("*#="), ha="center", va="center", fontsize=9)
+            if x:
+                arrow = {"arrowstyle": "->", "color": "0.2", "shrinkA": 0, "shrinkB": 0}
+                axis.annotate("", (x - 0.43, y), (x - 0.57, y), arrowprops=arrow)
+    axis.set(xlim=(-0.5, max(map(len, rows.values())) - 0.5), ylim=(len(rows) - 0.65, -0.55))
+    axis.axis("off")
+    used = {text[0] for boxes in rows.values() for text in boxes}
+    keys = [Patch(fc=c, ec="0.3", label=n) for mark, (c, n) in styles.items() if mark in used]
+    fig.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+    return fig
+
+
 def mark_starts(fig: Figure, starts: Sequence[tuple[int, int]], patch: int) -> None:
     """Dot one (row, column) of ``patch`` pixels on the first picture of each row of a gallery."""
     for axis, (row, column) in zip(fig.axes[:: len(fig.axes) // len(starts)], starts, strict=True):
@@ -71,20 +95,64 @@ def figure(name: str, fig: Figure) -> None:
 
 def table(name: str, frame: pd.DataFrame, decimals: int = 1) -> None:
     """Glue a table as Markdown. Missing values become dashes, and text stays text."""
+    glue(name, display.Markdown(_markdown(frame, decimals)), display=False)
 
-    def cell(value: Any) -> str:
-        if pd.isna(value):
-            return "\N{EN DASH}"
-        if isinstance(value, float):
-            return f"{value:.{decimals}f}"
-        return "".join(
-            f"\\{c}" if c in "\\|*_`<>[]{}$&" else c for c in str(value).replace("\n", " ")
+
+def measured(name: str, rows: pd.DataFrame, by: Sequence[str], columns: Sequence[str]) -> None:
+    """Glue :func:`cwlib.book.results.scores` as one captioned table for each setting on record.
+
+    The input and the budget go in the caption if all rows share them, and otherwise in columns.
+    """
+    blocks = []
+    for (images, protocol, trained), part in rows.groupby(
+        ["Images", "Protocol", "trained on"], sort=False
+    ):
+        varied = [column for column in ("Input", "Budget") if part[column].nunique() > 1]
+        shared = [
+            v for c in ("Input", "Budget") if c not in varied for v in part[c].dropna().unique()
+        ]
+        part["Seeds"] = part.groupby(["run", *by])["seed"].transform("nunique")
+        trained_rows = part[part["Budget"].notna()]
+        varied += ["Seeds"] * (trained_rows["Seeds"].nunique() > 1)
+        seeds = part["Seeds"].max()
+        spread = f"mean and standard deviation of {'the' if 'Seeds' in varied else seeds} seeds"
+        spread = "one seed" + " a row" * ("Seed" in by) if seeds == 1 else spread
+        facts = [f"{images}, {protocol} protocol", *shared, f"{trained:,} training images", spread]
+        present = [column for column in columns if column in part and part[column].notna().any()]
+        frame = results.over_seeds(part, [*by, *varied], present)
+        blocks.append(
+            f":::{{table}} **Measured** on {_text('; '.join(facts))}.\n{_markdown(frame)}\n:::"
         )
+    glue(name, display.Markdown("\n\n".join(blocks)), display=False)
 
-    lines = [map(cell, frame.columns), ["---"] * frame.shape[1]]
-    lines += [map(cell, row) for row in frame.itertuples(index=False)]
-    text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    glue(name, display.Markdown(text), display=False)
+
+def timed(name: str, rows: pd.DataFrame, caption: str) -> None:
+    """Glue :func:`cwlib.book.results.timings` as one captioned table for each machine."""
+    blocks = [
+        f":::{{table}} **Measured** on {_text(machine)}. {caption}\n"
+        f"{_markdown(part.drop(columns='Hardware'))}\n:::"
+        for machine, part in rows.groupby("Hardware", sort=False)
+    ]
+    glue(name, display.Markdown("\n\n".join(blocks)), display=False)
+
+
+class Markup(str):
+    """A cell that is already Markdown."""
+
+
+def _text(value: Any, decimals: int = 1) -> str:
+    if isinstance(value, Markup):
+        return value
+    if pd.isna(value):
+        return "\N{EN DASH}"
+    if isinstance(value, float):
+        return f"{value:,.{decimals}f}"
+    return "".join(f"\\{c}" if c in "\\|*_`<>[]{}$&" else c for c in str(value).replace("\n", " "))
+
+
+def _markdown(frame: pd.DataFrame, decimals: int = 1) -> str:
+    lines = [frame.columns, ["---"] * frame.shape[1], *frame.itertuples(index=False)]
+    return "\n".join(f"| {' | '.join(_text(cell, decimals) for cell in line)} |" for line in lines)
 
 
 def numbers(**values: float | str) -> None:

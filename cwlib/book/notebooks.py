@@ -19,7 +19,7 @@ KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 
 def stored(source: Path) -> Path:
     """Where the book keeps the notebook made from ``source``."""
-    return ROOT / "book" / source.parent.name / f"{source.stem}.ipynb"
+    return ROOT / "book" / source.resolve().relative_to(ROOT / "notebooks").with_suffix(".ipynb")
 
 
 def build(source: Path, target: Path, execute: bool) -> None:
@@ -46,6 +46,6 @@ def build(source: Path, target: Path, execute: bool) -> None:
 
 
 if __name__ == "__main__":
-    for path in [*map(Path, sys.argv[1:])] or sorted(ROOT.glob("notebooks/*/*.py")):
+    for path in [*map(Path, sys.argv[1:])] or sorted(ROOT.glob("notebooks/**/*.py")):
         print(f"{path.parent.name}/{path.name}", flush=True)
-        build(path, stored(path), execute=path.parent.name == "chapters")
+        build(path, stored(path), execute=path.parent.name != "experiments")

@@ -16,7 +16,9 @@ def photo(name: str) -> Sample:
 
 
 def examples(names: str, dataset: str | None = None, root: str | None = None) -> list[Sample]:
-    """The named photographs, or as many from the start of a dataset's ``val`` split."""
+    """The named photographs, or as many from the start of the split that a dataset is scored on."""
     if dataset:
-        return datasets.load(dataset, "val", root)[: len(names.split())]
+        tested = ("ecssd", "duts", "dut-omron", "birds", "dogs", "cars", "flowers", "clevrtex")
+        split = "test" if dataset in tested else "val"
+        return datasets.load(dataset, split, root)[: len(names.split())]
     return [photo(name) for name in names.split()]

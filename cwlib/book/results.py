@@ -1,7 +1,9 @@
 """The result records and the published figures, as tables for the chapters."""
 
+import re
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cwlib import records
@@ -9,7 +11,20 @@ from cwlib.book import RECORDS, ROOT
 from cwlib.experiments import key
 from cwlib.settings import Settings
 
-DATASETS = {"voc": "VOC", "coco": "COCO"}
+DATASETS = {
+    "voc": "VOC",
+    "coco": "COCO",
+    "ecssd": "ECSSD",
+    "duts": "DUTS",
+    "dut-omron": "DUT-OMRON",
+}
+DATASETS |= {"voc07": "VOC07", "voc12": "VOC12", "coco20k": "COCO20k", "clevrtex": "ClevrTex"}
+DATASETS |= {"cocostuff27": "COCO-Stuff-27", "cocostuff3": "COCO-Stuff-3"}
+DATASETS |= {"movi-c": "MOVi-C", "movi-e": "MOVi-E"}
+DATASETS |= {name: name.title() for name in ("birds", "dogs", "cars", "flowers")}
+METHODS = {"paper": "Cyclic Walks", "slot-attention": "Slot Attention", "slate": "SLATE"}
+METHODS |= {"bo-qsa": "BO-QSA", "dinosaur": "DINOSAUR", "dinosaur-mlp": "DINOSAUR (MLP)"}
+UNTRAINED = "Untrained", "k-means"
 
 
 def load(experiment: str, task: str) -> list[dict[str, Any]]:
@@ -32,16 +47,83 @@ def scores(experiment: str, task: str = "discovery") -> pd.DataFrame:
             f"{settings['slots']} slots, {settings['steps']:,} steps of {settings['batch_size']} "
             f"on {training['images']:,} images"
         )
+        budget = f"{settings['steps']:,} steps of {settings['batch_size']}"
         common = {
             "run": key(Settings().replace(**settings | {"seed": 0}), training, record["recipe"]),
             "about": about,
             "recipe": record["recipe"],
             "seed": settings["seed"],
+            "checkpoint": record.get("run"),
+            "dataset": name,
+            "trained on": training["images"],
+            "tested on": test["images"],
+            "backbone": settings["backbone"],
+            "steps": settings["steps"],
+            "Input": _input(settings),
+            "Budget": None if record["recipe"] in UNTRAINED else budget,
             "Images": f"{name} {test['split']} ({test['images']:,})",
             "Protocol": record["protocol"],
         }
         rows += [common | {"Method": method} | row for method, row in record["scores"].items()]
     return pd.DataFrame(rows)
+
+
+def _input(settings: dict[str, Any]) -> str:
+    if settings.get("method") in ("slot-attention", "slate", "bo-qsa"):
+        return f"{settings['size']} pixels"
+    name = re.sub(
+        r"vit_(.)[a-z]+_patch(\d+)(_reg)?.*(dino(v2)?|mae).*", r"\4 \1/\2\3", settings["backbone"]
+    )
+    name = name.upper().replace("V2", "v2").replace("_REG", " with registers")
+    return f"{'A weights file' if settings.get('weights') else name} at {settings['size']}"
+
+
+def saliency(experiment: str) -> pd.DataFrame:
+    """:func:`scores` for the salient object, with each run's ``Outcome`` and published ``Name``."""
+    rows = scores(experiment, "saliency").rename(columns={"area": "Area"})
+    hit, wrong = rows["on objects"], rows["on background"]
+    rules = [hit.isna(), wrong > hit, (hit < 25) | (wrong > 75)]
+    rows["Outcome"] = np.select(rules, ["", "Inverted", "Collapsed"], "Found")
+    names = {"Random start, as released": "PEEKABOO", "FOUND's start, no hidden branch": "FOUND"}
+    names |= {"FOUND's start, as released": "PEEKABOO, FOUND's start"}
+    rows["Name"] = rows["recipe"].map(names) + rows["Method"].str.removeprefix("Head")
+    rows.loc[rows["Method"].isin(["LOST", "TokenCut"]), "Name"] = rows["Method"]
+    rows.loc[rows["Method"] == "Default", "Name"] = "cwlib"
+    return rows
+
+
+def each_seed(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The :func:`saliency` rows of one method on ECSSD, with a ``Seed`` column."""
+    rows = rows[(rows["Name"] == name) & (rows["dataset"] == "ECSSD")]
+    return rows.assign(Seed=rows["seed"]).sort_values("seed", kind="stable")
+
+
+def last_stage(rows: pd.DataFrame) -> pd.DataFrame:
+    """Of the scores taken during each run, those after its last step."""
+    runs = rows.groupby(["recipe", "Images", "Input", "trained on"])
+    return rows[rows["steps"] == runs["steps"].transform("max")]
+
+
+def at_book_scale(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows trained on as many images as the oldest one, which the chapters' text discusses."""
+    return rows[rows["trained on"] == rows["trained on"].iloc[0]]
+
+
+def timings(*groups: str) -> pd.DataFrame:
+    """The benchmark's rows for some groups, with the ``Hardware`` that each was timed on."""
+    rows = [
+        row | {"Hardware": _hardware(record), "group": record["group"]}
+        for group in groups
+        for record in load("speed", "benchmark")
+        if record["group"] == group
+        for row in record["rows"]
+    ]
+    return pd.DataFrame(rows)
+
+
+def _hardware(record: dict[str, Any]) -> str:
+    text = "{device}, {threads} threads, {precision}".format(**record["hardware"])
+    return text + ", with the untested paths" * record["untested paths"]
 
 
 def first_run(experiment: str, task: str = "discovery") -> pd.DataFrame:
@@ -59,11 +141,28 @@ def over_seeds(rows: pd.DataFrame, by: list[str], columns: list[str]) -> pd.Data
         )
         return None if values.isna().all() else f"{values.mean():.1f}{spread}"
 
-    groups = rows.groupby(["run", *by], sort=False)
-    table = groups[columns].agg(summary).assign(Masks=groups["masks"].mean())
+    groups = rows.groupby(["run", *by], sort=False, dropna=False)
+    table = groups[columns].agg(summary)
+    if "masks" in rows:
+        table["Masks"] = groups["masks"].mean()
     return table.reset_index().drop(columns="run")
 
 
-def reported() -> pd.DataFrame:
-    """Figures that papers report. Nothing in this table was measured here."""
-    return pd.read_csv(ROOT / "book/reported.csv", encoding="utf-8-sig")
+def reported(item: str) -> pd.DataFrame:
+    """Figures that papers report for an item, one in each row. None was measured here."""
+    rows = pd.read_csv(ROOT / "book/reported.csv", encoding="utf-8-sig")
+    return rows[rows["Item"] == item]
+
+
+def reported_by_score(item: str) -> pd.DataFrame:
+    """:func:`reported`, with a row for each method and dataset and a column for each score."""
+    index = ["Method", "Dataset", "Source"]
+    return reported(item).pivot_table("Value", index, "Score", sort=False).reset_index()
+
+
+def reported_by_dataset(item: str, *scores: str) -> pd.DataFrame:
+    """:func:`reported`, with a row for each method and a column for each dataset and score."""
+    rows = reported(item)
+    rows = rows[rows["Score"].isin(scores)]
+    names = rows["Dataset"] + (" " + rows["Score"] if len(scores) > 1 else "")
+    return rows.pivot_table("Value", "Method", names, sort=False).reset_index()

@@ -180,8 +180,10 @@ semantic = semantic.replace({"walks": "Walks across the collection", "kmeans": "
 display.table(
     "semantic", results.over_seeds(semantic, ["Images", "Method"], ["mIoU", "Pixel accuracy"])
 )
-reported = results.reported().sort_values("Dataset", ascending=False, kind="stable")
-display.table("published", reported)
+reported = results.reported_by_score("Discovery").astype({"Masks": int})
+reported = reported.sort_values("Dataset", ascending=False, kind="stable")
+order = ["Method", "Dataset", "Masks", "FG-ARI", "mBO-i", "mBO-c", "Semantic mIoU", "Source"]
+display.table("published", reported[order])
 timed = results.load("default", "training")[0]
 display.numbers(
     about=rows["about"].iloc[0],

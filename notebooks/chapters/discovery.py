@@ -37,7 +37,7 @@ for protocol, names in columns.items():
     chosen = rows[rows["Protocol"] == protocol]
     display.table(protocol, results.over_seeds(chosen, ["Run", "Images", "Method"], names))
 
-reported = results.reported().query("Dataset == 'VOC' and Masks == 4")
+reported = results.reported_by_score("Discovery").query("Dataset == 'VOC' and Masks == 4")
 display.table("reported", reported[["Method", "FG-ARI", "Source"]])
 first = results.first_run("discovery").groupby(["Protocol", "Method"])["FG-ARI"].mean()
 display.numbers(
@@ -147,4 +147,4 @@ print(f"{torch.stack(decided).mean():.3f}")
 # The slots do follow things in the picture, but no better than clustering the features. The paper's
 # appendix A7 names two more limits: four slots are there however simple the picture, so a flower is
 # cut up, and nothing tells two objects of one kind apart. {doc}`beyond` takes on all
-# three.
+# three, after the rest of the paper's results.

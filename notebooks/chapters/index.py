@@ -39,11 +39,19 @@ print([f"{cosines.amax(dim=0).mean():.2f}" for _, cosines in shown.values()])
 paper = results.first_run("discovery").query("Protocol == 'standard'").set_index("Method")
 ours = results.first_run("default")
 ours = ours[(ours["Images"] == paper["Images"].iloc[0]) & (ours["Method"] == "Few objects")]
+released = results.each_seed(results.at_book_scale(results.saliency("peekaboo")), "PEEKABOO")
 display.numbers(
     images=paper["Images"].iloc[0],
     paper=paper.loc["Cyclic Walks", "mBO-i"],
     kmeans=paper.loc["k-means", "mBO-i"],
     ours=ours["mBO-i"].mean(),
+    worked=f"{(released['Outcome'] == 'Found').sum()} of {len(released)}",
+    iou=results.each_seed(results.at_book_scale(results.saliency("foreground")), "cwlib")[
+        "IoU"
+    ].mean(),
+    reported=results.reported_by_dataset("Saliency", "IoU").set_index("Method")["ECSSD"][
+        "PEEKABOO"
+    ],
 )
 
 # %% [markdown]
@@ -57,20 +65,25 @@ display.numbers(
 # {glue:text}`paper`. That is no better than the {glue:text}`kmeans` of plain k-means on the same
 # features, and its FG-ARI is below both k-means and the paper's figure.
 # cwlib's default model (DINOv2 ViT-S/14, at most six masks) reaches
-# {glue:text}`ours`. It trains in minutes on a CPU, and you can use it now:
+# {glue:text}`ours`.
+#
+# A second paper, *PEEKABOO* {cite:p}`zunair2024`, looks for the one salient object. At our budget its
+# released recipe found it on {glue:text}`worked` seeds. cwlib's own head does on every seed, with an IoU
+# of {glue:text}`iou` on ECSSD's 1,000 images, where PEEKABOO reports {glue:text}`reported`. Both of our
+# models train in minutes on a CPU, and you can use them now:
 #
 # ```python
 # import cwlib
 #
-# result = cwlib.segment("photo.jpg")
-# result.overlay().save("objects.png")
+# cwlib.segment("photo.jpg").overlay().save("objects.png")
+# cwlib.foreground("photo.jpg").cutout().save("subject.png")
 # ```
 #
 # | To | Read |
 # |---|---|
 # | understand the method | {doc}`slots`, {doc}`walks`, {doc}`training` |
-# | see what reproduced | {doc}`discovery` |
-# | see what beats it, and where that fails | {doc}`beyond` |
+# | see what reproduced | {doc}`../status`, then {doc}`discovery` and {doc}`peekaboo` |
+# | see what beats them, and where that fails | {doc}`beyond`, {doc}`foreground`, {doc}`efficiency` |
 # | segment your own photographs | {doc}`photos`, {doc}`../command` |
 # | rerun anything at full size | {doc}`../running` |
 #

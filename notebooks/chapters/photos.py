@@ -65,6 +65,17 @@ display.figure("cutouts", display.gallery([cutouts], titles))
 # The largest salient objects.
 # ```
 #
+# ## Just the subject
+#
+# `cwlib.foreground(photo)`, or a {class}`~cwlib.Finder`, gives one mask for the salient object, with
+# its soft form, a box and a cut-out.
+
+# %% mystnb={"image": {"alt": "The photograph's subject, cut out."}}
+subject = cwlib.Finder(device=device, precision="float32")(photo)
+print(subject.mask.shape, subject.soft.dtype, subject.box)
+subject
+
+# %% [markdown]
 # ## Fewer or more objects
 #
 # `max_objects` sets a ceiling. For finer objects, lower the model's `split` setting.

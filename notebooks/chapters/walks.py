@@ -3,6 +3,12 @@
 #
 # What can train slots, if there are no labels and nothing is reconstructed?
 #
+# ```{glue:figure} overview
+# :alt: An image passes through a frozen backbone to parts and through slot attention to the whole. Two round trips between them give the two losses.
+#
+# The method in one picture, after the paper's Figure 2.
+# ```
+#
 # ## One step
 #
 # Put a walker on a vector of one set, and let it step to another set, preferring vectors that point
@@ -48,6 +54,12 @@ up = walks.transition(parts, slots, paper.temperature)
 print(f"A patch steps to its favourite slot with a mean chance of {up.amax(dim=1).mean():.3f}.")
 
 # %% tags=["remove-cell"]
+chains = {
+    "The network": ["Image", "#Backbone", "$N$ parts", "*Slot\nattention", "$K$ slots,\nthe whole"],
+    "Whole, parts, whole": ["A slot", "Any patch", "Any slot", "=Is it the\nsame slot?"],
+    "Parts, whole, parts": ["A patch", "Any slot", "Any patch", "=Is it a\nsimilar patch?"],
+}
+display.figure("overview", display.flow(chains))
 temperatures = [0.03, 0.1, 0.3, 1]
 palette = torch.tensor(PALETTE[: len(slots)] / 255).float()
 blends = [(walks.transition(parts, slots, t) @ palette).view(32, 32, 3) for t in temperatures]

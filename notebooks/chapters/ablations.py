@@ -1,0 +1,97 @@
+# %% [markdown]
+# # What matters in the recipe
+#
+# The paper's Table 3 has its own settings ahead of every alternative. Do they come out ahead for us?
+#
+# @ANSWER
+
+# %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
+protocol = "standard"  # or authors, for the chart
+
+# %% tags=["remove-cell"]
+import pandas as pd
+
+from cwlib.book import check_parameters, display, results
+
+check_parameters(In)
+
+# %% tags=["remove-cell", "nbval-check-output"]
+claimed = results.reported_by_dataset("Table 3", "FG-ARI")
+rows = results.scores("ablation").rename(columns={"recipe": "Variant"})
+order = {name: place for place, name in enumerate(claimed["Method"])}
+rows = rows.sort_values("Variant", key=lambda names: names.map(order).fillna(99), kind="stable")
+rows = rows.sort_values("dataset", ascending=False, kind="stable")
+display.measured("table-3", rows, ["Variant"], ["FG-ARI", "mBO-i", "mBO"])
+display.table("reported-3", claimed.rename(columns={"Method": "Variant"}))
+
+tuned = results.scores("finetune").assign(Backbone=lambda rows: rows["recipe"])
+display.measured("table-a1", tuned, ["Backbone"], ["FG-ARI", "mBO-i", "mBO"])
+claimed = results.reported_by_dataset("Table A1", "FG-ARI")
+display.table("reported-a1", claimed.rename(columns={"Method": "Backbone"}))
+
+# %% tags=["remove-cell"]
+shown = rows[rows["Protocol"] == protocol]
+shown = shown[shown["trained on"] == shown.groupby("dataset")["trained on"].transform("max")]
+names = pd.Index(sorted(shown["Variant"].unique(), key=lambda name: order.get(name, 99)))
+fig, axes = display.chart(0.24 * len(names) + 1, ncols=2, sharey=True)
+for axis, metric in zip(
+    axes, ["FG-ARI", "mBO-i" if protocol == "standard" else "mBO"], strict=True
+):
+    for number, (dataset, part) in enumerate(shown.groupby("dataset", sort=False)):
+        gain = part[metric] - part.loc[part["Variant"] == "Full model", metric].mean()
+        places = names.get_indexer(part["Variant"]) + 0.3 * number - 0.15
+        axis.plot(gain, places, "os"[number % 2], ms=4, label=dataset)
+    axis.axvline(0, color="0.5", lw=1)
+    axis.grid(axis="y", color="0.92")
+    axis.set_xlabel(f"Change in {metric}")
+axes[0].set_yticks(range(len(names)), names.str.replace(" with registers", ", registers"), size=9)
+axes[0].set_ylim(len(names) - 0.5, -0.5)
+fig.legend(handles=axes[0].lines[:-1], loc="outside upper right", ncols=2, frameon=False)
+display.figure("changes", fig)
+
+# %% [markdown]
+# ## One change at a time
+#
+# {doc}`../experiments/ablation` changes one setting of the released recipe in each run. Our runs are
+# very short, have a shortened warm-up, and train on the same VOC and COCO images for both test sets.
+# They show what a setting does early on, which need not be what it does in the end. MoCo v3, MAE and MSN
+# were not run; four other backbones were.
+#
+# ```{glue:figure} changes
+# :alt: For each variant and seed, the change in FG-ARI and mBO-i from the full model, on VOC and COCO.
+#
+# Each mark is one seed, against the mean of the full model.
+# ```
+#
+# @FINDINGS
+#
+# ```{glue:md} table-3
+# :format: myst
+# ```
+#
+# :::{table} **Reported** FG-ARI in the paper's Table 3 and section 5.4, under the authors' protocol. It does not describe the decoder of its reconstruction loss; {class}`~cwlib.variants.Reconstructing` is ours.
+# ```{glue:md} reported-3
+# :format: myst
+# ```
+# :::
+#
+# ## Training the backbone too
+#
+# The paper's Table A1 tries three ways, and {doc}`../experiments/finetune` repeats them: at the head's
+# learning rate, at a quarter of it, and with a moving average of the weights.
+#
+# ```{glue:md} table-a1
+# :format: myst
+# ```
+#
+# :::{table} **Reported** FG-ARI in the paper's Table A1.
+# ```{glue:md} reported-a1
+# :format: myst
+# ```
+# :::
+#
+# @TUNED
+#
+# ## What we learned
+#
+# @LEARNED

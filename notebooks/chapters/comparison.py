@@ -1,0 +1,197 @@
+# %% [markdown]
+# # Against the baselines
+#
+# Does Cyclic Walks find objects better, and learn sooner, than methods that rebuild their input?
+#
+# **It learns sooner.** Which is better in the end is open: our baselines had a thousandth of the
+# paper's steps or little more, so none of them counts as beaten.
+
+# %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
+dataset = "scenes"  # or voc, coco, movi-c, movi-e or clevrtex, for the galleries
+data = None  # the data root
+images = 12  # how many of its images the galleries choose from
+model_files = {}  # by name, the experiment's models; empty is the paper's recipe as run here
+device = "cpu"
+
+# %% tags=["remove-cell"]
+import pandas as pd
+
+from cwlib import datasets
+from cwlib.backbone import Backbone
+from cwlib.book import ROOT, check_parameters, display, galleries, results
+from cwlib.book.photos import examples
+from cwlib.slot_method import SlotMethod
+
+check_parameters(In)
+chains = {
+    "Slot Attention": ["Pixels", "*CNN", "*Slots", "*Broadcast\ndecoder", "=The pixels"],
+    "SLATE": ["Pixels", "*Discrete\nVAE", "*Slots", "*Transformer", "=The VAE's\ntokens"],
+    "BO-QSA": [
+        "Pixels",
+        "*CNN",
+        "*Slots from\nlearned queries",
+        "*Transformer",
+        "=A VAE's\ntokens",
+    ],
+    "DINOSAUR": ["Pixels", "#DINO", "*Slots", "*MLP or\ntransformer", "=The features"],
+    "Cyclic Walks": ["Pixels", "#DINO", "*Slots", "=Two walks"],
+}
+display.figure("methods", display.flow(chains))
+
+# %% [markdown]
+# ```{glue:figure} methods
+# :alt: Five chains of boxes. The four baselines end in a decoder and something to rebuild, and Cyclic Walks ends at its slots.
+#
+# What teaches the slots, after the paper's Figure 1.
+# ```
+#
+# Slot Attention {cite:p}`locatello2020`, SLATE {cite:p}`singh2022`, BO-QSA {cite:p}`jia2023` and
+# DINOSAUR {cite:p}`seitzer2022` share cwlib's slot attention and training loop.
+# {doc}`../experiments/comparison` scores each several times during one run. DINOSAUR and Cyclic Walks
+# read the same cached features for the same steps, though the MLP decodes only 32 random patches a
+# step. The three methods that rebuild pixels are narrowed and see tiny images, so that a CPU can train
+# them at all.
+#
+# ## Each one learns
+
+# %% tags=["remove-cell", "nbval-check-output"]
+rows = results.scores("comparison")
+rows["Method"] = rows["recipe"].map(results.METHODS).fillna(rows["Method"])
+curves = (
+    pd.DataFrame(results.load("comparison", "training")).drop_duplicates("run").set_index("run")
+)
+rows["Seconds"] = rows["checkpoint"].map(curves["training_seconds"]).where(rows["Budget"].notna())
+final = results.last_stage(rows)
+columns = ["FG-ARI", "mBO-i", "mBO-c", "mBO"]
+scenes = final[final["dataset"] == "scenes"]
+losses = scenes["checkpoint"].map(curves["losses"]).where(scenes["Budget"].notna())
+fell = losses.map(
+    lambda by_step: 100 * (1 - [*by_step.values()][-1] / next(iter(by_step.values()))), "ignore"
+)
+display.measured(
+    "scenes",
+    scenes.assign(**{"Loss fell, %": fell}),
+    ["Method"],
+    ["Loss fell, %", "FG-ARI", "mBO-i"],
+)
+display.measured("real", final[final["dataset"] != "scenes"], ["Method"], columns)
+for item in ("A2", "A3"):
+    display.table(item, results.reported_by_dataset(f"Table {item}", "FG-ARI"))
+
+# %% tags=["remove-cell"]
+real = final[(final["dataset"] != "scenes") & (final["Protocol"] == "standard")]
+largest = real[real["trained on"] == real.groupby("dataset")["trained on"].transform("max")]
+order = list(real["Method"].unique())
+colours = {name: f"C{number}" for number, name in enumerate(results.METHODS.values())}
+panels = largest.groupby("Images", sort=False)
+fig, axes = display.chart(2.3 * len(panels), nrows=len(panels), ncols=2, sharey=True, squeeze=False)
+for line, (name, part) in zip(axes, panels, strict=True):
+    for axis, metric in zip(line, ["FG-ARI", "mBO-i"], strict=True):
+        values = part.groupby("Method")[metric].mean().reindex(order)
+        bars = axis.barh(order, values.fillna(0), color=[colours.get(m, "0.6") for m in order])
+        axis.bar_label(
+            bars, values.map("{:.1f}".format).replace("nan", "not run"), padding=2, size=9
+        )
+        axis.set(xlabel=f"{metric} on {name}", xlim=(0, 1.25 * largest[metric].max()))
+axes[0, 0].invert_yaxis()
+display.figure("bars", fig)
+
+voc = rows[(rows["dataset"] == "VOC") & (rows["Protocol"] == "standard") & rows["Budget"].notna()]
+voc = voc[voc["trained on"] == voc["trained on"].max()]
+fig, axes = display.chart(4.6, nrows=2, ncols=2, sharex="col", sharey="row")
+for (method, part), marker in zip(voc.groupby("Method", sort=False), "osD^vP", strict=False):
+    means = part.groupby("steps")[["Seconds", "FG-ARI", "mBO-i"]].mean().reset_index()
+    for line, metric in zip(axes, ["mBO-i", "FG-ARI"], strict=True):
+        for axis, along in zip(line, ["steps", "Seconds"], strict=True):
+            axis.semilogx(
+                means[along], means[metric], marker=marker, c=colours[method], label=method
+            )
+        line[0].set_ylabel(metric)
+axes[1, 0].set_xlabel("Steps")
+axes[1, 1].set_xlabel("Seconds of training")
+fig.legend(handles=axes[0, 0].lines, loc="outside upper center", ncols=3, frameon=False)
+display.figure("convergence", fig)
+
+# %% [markdown]
+# ```{glue:md} scenes
+# :format: myst
+# ```
+#
+# Every loss falls, and every method ends above a single segment in mBO-i. DINOSAUR's MLP has barely
+# begun.
+#
+# ## Photographs
+#
+# ```{glue:figure} bars
+# :alt: Bar charts of FG-ARI and mBO-i for each method on VOC and COCO.
+#
+# The paper's Figure 4, with mBO-i beside it. The tables below give each method's budget.
+# ```
+#
+# ```{glue:md} real
+# :format: myst
+# ```
+#
+# :::{table} **Reported** FG-ARI in the paper's Table A2, after 250,000 steps of 128 with DINO ViT-S/8, under the authors' protocol.
+# ```{glue:md} A2
+# :format: myst
+# ```
+# :::
+#
+# :::{table} **Reported** FG-ARI in the paper's Table A3.
+# ```{glue:md} A3
+# :format: myst
+# ```
+# :::
+#
+# ```{glue:figure} convergence
+# :alt: Scores on VOC against steps and against seconds for each method. Cyclic Walks has the highest mBO-i from its first point.
+#
+# Convergence on VOC. Time leaves out the cached backbone, and is from one core of a busy machine.
+# ```
+#
+# The paper says that it needs 10,000 steps where the others need 100,000. At our budget the order
+# agrees, in mBO-i. But a slot's mask is a walk on DINO's own features, so part of that lead is there
+# before any training.
+#
+# ## Successes, failures and instances
+
+# %% tags=["hide-input", "remove-output"]
+files = model_files or {"Cyclic Walks": ROOT / "book/models/paper-voc.safetensors"}
+models = {name: SlotMethod.load(file) for name, file in files.items()}
+first = next(iter(models.values()))
+backbone = Backbone.of(first.settings, device=device, precision="float32")
+models = {name: model.to(backbone.device) for name, model in models.items()}
+best, worst = galleries.discovery(models, backbone, datasets.load(dataset, "val", data)[:images], 2)
+display.figure("best", best)
+display.figure("worst", worst)
+photos = examples("coins astronaut coffee flower", None if dataset == "scenes" else dataset, data)
+display.figure("instances", galleries.clustered(first, backbone, photos))
+
+# %% [markdown]
+# The benchmarks' images cannot be shown here, so these are the model of {doc}`discovery` on generated
+# scenes. The `dataset` parameter redraws them on VOC or MOVi, and the experiment draws them with every
+# baseline.
+#
+# ```{glue:figure} best
+# :alt: Two scenes, each with four slots, the masks and the truth.
+#
+# After Figures 3b, A3 and A6: the images with the highest mBO-i, which is on the left.
+# ```
+#
+# ```{glue:figure} worst
+# :alt: Two scenes in which several shapes share one slot.
+#
+# After Figure A4: the images with the lowest.
+# ```
+#
+# ```{glue:figure} instances
+# :alt: Four photographs with their slots, and with clusters of slot and position.
+#
+# After Figure A5: {func}`~cwlib.semantic.instances` clusters patches by slot and position. With a fixed number of clusters, it cuts the background as readily as it parts objects.
+# ```
+#
+# ## What we learned
+#
+# With no decoder to train, Cyclic Walks has useful masks within seconds. Whether the baselines would
+# catch up needs the full runs, which {doc}`../status` lists. {doc}`ablations` asks which settings matter.

@@ -1,0 +1,143 @@
+# %% [markdown]
+# # Speed and memory
+#
+# Efficiency is the paper's headline. How much does leaving out the decoder save, and how much more can be
+# saved without changing the equations?
+#
+# Every figure here comes from one benchmark, which times cwlib beside the plain implementation in the
+# same run, as medians after a warm-up. **No GPU has been measured.** This command measures one, without
+# Jupyter, and its records then appear below:
+#
+# ```sh
+# python -m cwlib.benchmark
+# ```
+
+# %% tags=["parameters", "remove-cell"]
+rate = "images a second"  # the unit in which more is better
+
+# %% tags=["remove-cell", "nbval-check-output"]
+from cwlib.book import check_parameters, display, results
+
+check_parameters(In)
+rows = results.timings("methods")
+rows["Method"], rows["parameters"] = rows["name"].map(results.METHODS), rows["parameters"] // 1000
+names = {"parameters": "Parameters (thousands)", "training": "Training", "peak MiB": "Memory (MiB)"}
+names |= {"inference": "Inference", "batch": "Batch"}
+caption = "Training and inference are in images a second, at 224 pixels with 4 slots and no cache."
+display.timed("table-4", rows[["Hardware", "Method", *names]].rename(columns=names), caption)
+claimed = results.reported_by_score("Table 4").drop(columns=["Dataset", "Source"])
+display.table("reported", claimed, decimals=0)
+
+rows = results.timings("saliency")
+names = {
+    "name": "Method",
+    "parameters": "Parameters",
+    "training": "Training",
+    "inference": "Inference",
+}
+caption = "Images a second: training on cached views, and inference from one JPEG file to its mask."
+display.timed("saliency", rows[["Hardware", *names]].rename(columns=names), caption)
+
+
+def beside_plain(name, caption, *groups):
+    rows = results.timings(*groups).astype({"plain": float})
+    ratio = rows["cwlib"] / rows["plain"]
+    rows["Times better"] = ratio.where(rows["unit"] == rate, 1 / ratio)
+    names = {"name": "Task", "unit": "Unit", "cwlib": "cwlib", "plain": "Plain"}
+    rows = rows[["Hardware", *names, "Times better"]].dropna(axis=1, how="all")
+    display.timed(name, rows.rename(columns=names), caption)
+
+
+beside_plain("steps", "The paper's loss, 4 slots and all 784 patches.", "training", "inference")
+beside_plain("memory", "PyTorch's peak during the call, above what it held before.", "memory")
+beside_plain("runs", "Whole processes, timed once, with an empty cache.", "runs")
+beside_plain(
+    "commands",
+    "On JPEG files of 500 by 375 pixels. Plain is a bare float32 pass of ViT-S/8.",
+    "commands",
+)
+beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "scoring", "solver")
+
+# %% [markdown]
+# ## The five methods
+#
+# ```{glue:md} table-4
+# :format: myst
+# ```
+#
+# :::{table} **Reported** in the paper's Table 4, on an RTX A5000 with a batch of 8.
+# ```{glue:md} reported
+# :format: myst
+# ```
+# :::
+#
+# @TABLE4
+#
+# {doc}`comparison` plots the scores against time.
+#
+# ## The same equations, faster
+#
+# The plain step works as the authors' does: float32, explicit attention, dense matrices, and the backbone
+# on every step. {doc}`training` explains what cwlib does in its place. The backbone is ViT-S/8 with random
+# weights, whose targets are dense, except in the row that names DINO.
+#
+# ```{glue:md} steps
+# :format: myst
+# ```
+#
+# @STEPS
+#
+# The loss works on a few rows at a time, so its memory grows with the number of patches and not with its
+# square. The stored sparse target is used only up to 1,024 patches.
+#
+# ```{glue:md} memory
+# :format: myst
+# ```
+#
+# The cache is read from disk as it is needed, so a process's memory hardly depends on the number of images.
+#
+# ```{glue:md} runs
+# :format: myst
+# ```
+#
+# ## Commands, scores and the solver
+#
+# ```{glue:md} commands
+# :format: myst
+# ```
+#
+# @COMMANDS
+#
+# ```{glue:md} helpers
+# :format: myst
+# ```
+#
+# (saliency-cost)=
+# ## The salient object
+#
+# The cost discussion of PEEKABOO's supplement, measured. All but the last use ViT-S/8 at 784 patches.
+#
+# ```{glue:md} saliency
+# :format: myst
+# ```
+#
+# @SALIENCY
+#
+# ## On a GPU
+#
+# By default a GPU runs the same PyTorch code as a CPU, with larger tiles, bfloat16 and fused AdamW.
+# Three further speed-ups have never run on one, so they stay off unless `CWLIB_UNTESTED_GPU=1`:
+#
+# | Speed-up | Checked so far |
+# |---|---|
+# | The P-W-P loss and its gradients as a Triton kernel | equals the plain equations in the interpreter, and compiles for an H100 |
+# | Cached features held on the device, in up to half of its free memory | equal to those on disk, on a CPU |
+# | The backbone's blocks compiled | not at all |
+#
+# Run the benchmark with and without that variable to compare them. The step is not captured as a CUDA
+# graph, and it copies its random draws from the host. {doc}`../running` covers several GPUs.
+#
+# ## What we learned
+#
+# Leaving out the decoder helps, but the frozen backbone is most of what remains. Computing its features
+# once is worth far more, and it is what makes this book's experiments possible on a CPU.

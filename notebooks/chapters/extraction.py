@@ -1,0 +1,65 @@
+# %% [markdown]
+# # Foreground from two slots
+#
+# With only two slots, does one take the object and the other the background, and can we tell which
+# without looking at the answer?
+#
+# **Yes, on a stand-in.** The paper's Table 1 uses Birds, Dogs, Cars and Flowers, which we have not run.
+# ECSSD takes their place.
+
+# %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
+dataset = None  # birds, dogs, cars, flowers or ecssd draws the gallery from that dataset
+data = None  # the data root
+model_file = None  # a two-slot model; None is the first seed measured here
+device = "cpu"
+
+# %% tags=["remove-cell"]
+import torch
+
+from cwlib import CyclicWalks
+from cwlib.backbone import Backbone
+from cwlib.book import ROOT, check_parameters, display, galleries, results
+from cwlib.book.photos import examples
+from cwlib.images import View
+
+check_parameters(In)
+model = CyclicWalks.load(model_file or ROOT / "book/models/two-slots.safetensors")
+backbone = Backbone.of(model.settings, device=device, precision="float32")
+samples = examples("flower coffee chelsea rocket", dataset, data)
+display.figure("slots", galleries.extraction(model.to(backbone.device), backbone, samples))
+
+# %% tags=["remove-cell", "nbval-check-output"]
+masks = model.masks(backbone(View(224).pixels(samples[0].image())[None]))
+print(f"{torch.mean(masks.amax(dim=1)):.2f}")
+rows = results.saliency("extraction").dropna(subset="IoU")
+rows = rows.assign(Slot=rows["Method"], Method=rows["recipe"].replace(results.METHODS))
+display.measured("scores", rows, ["Method", "Slot"], ["IoU", "Dice", "IoU, small", "IoU, large"])
+display.table("reported", results.reported_by_dataset("Table 1", "IoU", "Dice"))
+
+# %% [markdown]
+# ```{glue:figure} slots
+# :alt: Four photographs, each with the heat maps of two slots and the regions that they cover.
+#
+# The paper's Figures 3a and A2, on other photographs.
+# ```
+#
+# The paper scores, on each image, the slot that best overlaps the true mask. That is an *oracle*: it
+# cannot be used on a new photograph. {doc}`../experiments/extraction` also makes a *label-free*
+# choice, the slot to which the backbone's class token attends more. It trains the released settings
+# on DUTS-TR images at 256 patches, with a shortened warm-up.
+#
+# ```{glue:md} scores
+# :format: myst
+# ```
+#
+# :::{table} **Reported** in the paper's Table 1, with the oracle and DINO ViT-S/8. Birds are cropped to their annotated box.
+# ```{glue:md} reported
+# :format: myst
+# ```
+# :::
+#
+# ## What we learned
+#
+# Here the trained slots clearly beat k-means on the same features, most of all on small objects, and
+# the oracle adds nothing to the label-free choice. {doc}`peekaboo` compares them with methods made for
+# this task.

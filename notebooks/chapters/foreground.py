@@ -1,0 +1,149 @@
+# %% [markdown]
+# # A better foreground
+#
+# ```{note}
+# Everything in this chapter is cwlib's own, and none of it is a claim of either paper.
+# ```
+#
+# Can a small head, trained without labels, beat PEEKABOO's reported scores on every seed?
+
+# %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
+dataset = None  # ecssd, duts, dut-omron or voc draws the galleries from that dataset
+data = None  # the data root
+device = "cpu"
+
+# %% tags=["remove-cell"]
+import numpy as np
+import torch
+from PIL import ImageDraw
+
+from cwlib import Finder
+from cwlib.book import check_parameters, display, results
+from cwlib.book.photos import examples
+from cwlib.images import Whole
+from cwlib.masks import refine
+
+check_parameters(In)
+torch.set_grad_enabled(False)
+finder = Finder(device=device, precision="float32")
+
+
+def stages(image):
+    view = Whole(finder.model.settings.size, finder.backbone.patch)
+    seen = finder.backbone.look(view.pixels(image)[None], [*finder.outputs, "heads"])
+    guess = finder.model.guess(seen["features"][0], seen["heads"][0]).sigmoid()
+    head = finder.model(seen["features"], seen["keys"]).sigmoid()
+    found = finder.from_features(image, seen)
+    cutout = found.cutout()
+    if found.box:
+        ImageDraw.Draw(cutout).rectangle(found.box, outline="#0173b2", width=image.width // 100)
+    return [image, guess, head[0], refine(head, image, near=True)[0], cutout]
+
+
+titles = ["Image", "First guess", "Trained head", "Edges refined", "Result"]
+shown = {"stages": "flower china chelsea", "failures": "rocket coins astronaut"}
+for name, photos in shown.items():
+    rows = [stages(sample.image()) for sample in examples(photos, dataset, data)]
+    display.figure(name, display.gallery(rows, titles))
+
+# %% [markdown]
+# ```{glue:figure} stages
+# :alt: Three photographs, each with a rough first guess, the head's mask, its refinement, and a cut-out with a box.
+#
+# From the first guess to the cut-out and its box.
+# ```
+#
+# ## The recipe
+#
+# The head is two layers on the features and keys of DINOv2 ViT-S/14, 49,281 numbers in all. As in
+# FOUND, it learns from a first guess and then from itself.
+#
+# 1. **The first guess is a walk.** From each patch, step to a similar one. A patch is foreground if
+#    the walker tends to land where the class token looks, and not on the image's border.
+# 2. **Colour does the teaching.** A backbone's features bleed about half a patch past an object. Each
+#    target is moved onto the photograph's edges, so the head learns to take that halo off.
+# 3. **A failed mask cannot teach itself.** If the class token attends no more to the head's foreground
+#    than to its background, the first guess is the target again. That rules out empty, full and
+#    inverted masks as resting points.
+# 4. **Rivals are dropped.** On a new photograph, {doc}`walks along the attention <beyond>` group the
+#    patches. A group whose mean logit is below 0.7 of the best group's is removed, and the box goes
+#    round the largest piece of one group.
+#
+# ```{literalinclude} ../../cwlib/salient.py
+# :pyobject: SalientHead.target
+# :dedent:
+# ```
+#
+# ## Results
+
+# %% tags=["remove-cell", "nbval-check-output"]
+rows = results.saliency("foreground")
+display.measured("seeds", results.each_seed(rows, "cwlib"), ["Seed", "Outcome"], ["IoU", "Area"])
+final = rows[rows["Method"] == "Default"].assign(Method="cwlib")
+columns = ["Acc", "IoU", "IoU, small", "IoU, large", "maxF", "maxF (authors)", "MAE"]
+display.measured("results", final, ["Method"], [*columns, "CorLoc", "CorLoc, own box"])
+first = rows[(rows["seed"] == 0) & ~rows["Images"].str.contains("train")].replace(
+    {"Default": "Rivals dropped, mask sharpened"}
+)
+first = first.sort_values("Method", key=lambda names: names.str[0].map("FTER".index), kind="stable")
+display.measured("steps", first, ["Method"], ["IoU", "IoU, small", "IoU, large", "CorLoc"])
+claimed = results.reported("Saliency").set_index(["Method", "Dataset", "Score"])["Value"]
+timed = results.load("foreground", "training")[0]
+display.numbers(
+    solver=claimed["PEEKABOO + solver", "ECSSD", "IoU"],
+    best=claimed["SelfMask + solver", "ECSSD", "IoU"],
+    corloc=claimed["PEEKABOO", "VOC12", "CorLoc"],
+    seconds=f"{timed['training_seconds']:.0f}",
+)
+
+# %% [markdown]
+# {doc}`../experiments/foreground` trains on 800 images of DUTS-TR and 205 of VOC `train`, which took
+# {glue:text}`seconds` seconds on one CPU core from cached features. Settings were chosen on those
+# images' labels, and ECSSD and VOC `val` were scored once, afterwards. *Small* objects cover less than a
+# tenth of the image, and *large* ones more than six tenths.
+#
+# ```{glue:md} results
+# :format: myst
+# ```
+#
+# ```{glue:md} seeds
+# :format: myst
+# ```
+#
+# On the same 1,000 images of ECSSD, PEEKABOO **reports** an IoU of {glue:text}`solver` with its solver
+# and SelfMask {glue:text}`best`. Part of the gain is the backbone: theirs is DINO ViT-S/8.
+#
+# PEEKABOO **reports** a CorLoc of {glue:text}`corloc` on all of VOC12, which our subset does not stand
+# for exactly. With so few images the figure has a standard error of about three points, and on the
+# tuning images of VOC `train` it is lower. Read it as about level. *CorLoc* boxes the mask's largest piece, as the papers do. *Own box* is the
+# one that {func}`cwlib.foreground` returns.
+#
+# Each stage earns its place:
+#
+# ```{glue:md} steps
+# :format: myst
+# ```
+#
+# ## Failures
+
+# %% tags=["nbval-check-output"]
+for name, pixels in {
+    "grey": np.full((300, 400), 0.5),
+    "gradient": np.indices((300, 400))[1] / 400,
+}.items():
+    print(name, finder(pixels))
+
+# %% [markdown]
+# An image whose colour is flat or changes evenly has no foreground. Other pictures get an answer,
+# which can be wrong:
+#
+# ```{glue:figure} failures
+# :alt: Three photographs on which the mask or the box is wrong.
+#
+# Thin structures are lost, a box among equals is arbitrary, and a head can fall outside its body's box.
+# ```
+#
+# ## What we learned
+#
+# A guess that knows which side is the foreground, and a rule that returns to it, make self-training
+# safe. Colour edges supply most of the rest. {doc}`photos` puts the model to use.

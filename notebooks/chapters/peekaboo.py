@@ -1,0 +1,225 @@
+# %% [markdown]
+# # PEEKABOO
+#
+# Can one linear layer learn to find the salient object from nothing but its own guesses, and does
+# hiding parts of the image help it?
+#
+# **Sometimes, and not in our runs.** The released recipe found the object on three seeds of five. It
+# inverted on one and collapsed on another, and hiding lowered the IoU.
+
+# %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
+dataset = None  # ecssd, duts or dut-omron draws the comparison from that dataset
+data = None  # the data root
+device = "cpu"
+
+# %% tags=["remove-cell"]
+import pandas as pd
+import torch
+
+from cwlib import Finder, holes, peekaboo, preset
+from cwlib.backbone import Backbone
+from cwlib.bilateral import BilateralSolver
+from cwlib.book import ROOT, check_parameters, display, results
+from cwlib.book.photos import examples, photo
+from cwlib.holes import Hidden, Squashed
+from cwlib.images import Whole
+from cwlib.peekaboo import Peekaboo
+
+check_parameters(In)
+files = {"FOUND": "found", "PEEKABOO,\nFOUND's start": "peekaboo-found-start"}
+files |= {f"PEEKABOO,\nseed {seed}": f"peekaboo-seed-{seed}" for seed in (1, 0)}
+heads = {
+    name: Peekaboo.load(ROOT / f"book/models/{file}.safetensors") for name, file in files.items()
+}
+backbone = Backbone.of(heads["FOUND"].settings, device=device, precision="float32")
+chains = {
+    "The image": [
+        "Image",
+        "#Backbone's\nkeys",
+        "*Linear\nlayer",
+        "Mask, refined\nby the solver",
+        "=Match it",
+    ],
+    "Its hidden copy": [
+        "Image\nwith holes",
+        "#Backbone's\nkeys",
+        "*The same\nlayer",
+        "Mask, refined\nby the solver",
+        "=Match it, and\nthe one above",
+    ],
+}
+display.figure("method", display.flow(chains))
+
+cat = photo("chelsea").image()
+rows = [[1.0 * holes.generate(kind, seed, 224) for seed in range(4)] for kind in holes.SHARES]
+for row, kind in zip(rows, holes.SHARES, strict=True):
+    row.append(Hidden(Squashed(224), kind, 3).pixels(cat))
+display.figure("holes", display.gallery(rows, labels=["Light", "Heavy"]))
+
+# %% [markdown]
+# ## The method
+#
+# ```{glue:figure} method
+# :alt: An image and a copy with holes each pass through a frozen backbone and one shared linear layer, whose masks are refined and used as targets.
+#
+# PEEKABOO {cite:p}`zunair2024` trains 385 numbers. Its supplement says 770, but the released head has one output.
+# ```
+#
+# ```{glue:figure} holes
+# :alt: Four light and four heavy masks of streaks and holes, and a cat with each kind applied.
+#
+# The supplement's Figure 1, with generated masks: light is hidden. The authors draw heavy ones from NVIDIA's irregular masks, and `holes="folder"` takes such files.
+# ```
+#
+# The targets come from $\zeta$, which moves a hard mask onto the photograph's edges with the fast
+# bilateral solver {cite:p}`barron2016`. That is one sparse linear system over cells of like position
+# and colour, which {class}`~cwlib.bilateral.BilateralSolver` solves for a whole batch.
+
+# %% tags=["hide-input", "remove-output"]
+image = photo("flower").image()
+seen = backbone.look(Squashed(448).pixels(image)[None], ["keys", "heads"])
+guide = torch.tensor(Squashed(224).pixels(image), device=backbone.device)[None]
+solver, guess = BilateralSolver(guide), peekaboo.found_seed(seen["keys"], seen["heads"])
+large = guess.repeat_interleave(8, dim=1).repeat_interleave(8, dim=2)
+stages = [guide, large, solver(large), peekaboo.solve(large, solver), peekaboo.zeta(guess, solver)]
+titles = ["Guide", "Patch mask", "Solved", "Cut and filled", r"$\zeta$"]
+display.figure("zeta", display.gallery([[stage[0] for stage in stages]], titles))
+
+# %% [markdown]
+# ```{glue:figure} zeta
+# :alt: A flower, a blocky mask of it, and that mask smoothed, cut and shrunk again.
+#
+# The stages of $\zeta$.
+# ```
+#
+# With logits $z$ for the image and $z'$ for its hidden copy, and $m = [z > 0]$, the loss is
+#
+# $$
+# 1.5\,\mathrm{BCE}(z, \zeta(m)) + \mathrm{BCE}(z', \zeta(m')) + \mathrm{MSE}(\zeta(m), \zeta(m'))
+# + 4\,\mathrm{BCE}(z, m).
+# $$
+#
+# Two things follow. The third term, the only one that ties the branches together, compares two
+# constants:
+
+# %% tags=["nbval-check-output"]
+hidden = backbone.look(Hidden(Squashed(448), "heavy").pixels(image)[None], ["keys"])["keys"]
+model = Peekaboo(preset("peekaboo"), backbone.width).to(backbone.device)
+for name, term in model.terms(seen["keys"], seen["heads"], guide, hidden).items():
+    print(f"{name}: has a gradient: {term.requires_grad}")
+
+# %% [markdown]
+# And nothing says which side is the foreground. FOUND {cite:p}`simeoni2023` is the same recipe
+# without the hidden branch, but for its first 100 steps it learns from a first guess: everything
+# unlike the patch that the class token attends to least. We run every variant from both starts.
+#
+# ## What happens
+#
+# {doc}`../experiments/peekaboo` is smaller than the released run, which takes 500 steps of 50 on the
+# 10,553 images of DUTS-TR {cite:p}`wang2017`. Ours sees one fixed view of each image and one pattern
+# of holes. DINO ViT-S/16 at 448 pixels stands in for ViT-S/8 at 224. At test time it gets 784
+# patches, where the authors' gets about 1,900.
+
+# %% tags=["remove-cell", "nbval-check-output"]
+everything = results.saliency("peekaboo")
+everything = everything.sort_values(["dataset", "recipe"], ascending=[True, False], kind="stable")
+rows = results.at_book_scale(everything)
+rows = rows[(rows["dataset"] == "ECSSD") & (rows["Method"] == "Head")]
+display.measured(
+    "seeds", results.each_seed(everything, "PEEKABOO"), ["Seed", "Outcome"], ["IoU", "Area"]
+)
+ablated = everything[(everything["Method"] == "Head") & (everything["dataset"] == "ECSSD")]
+display.measured(
+    "ablation",
+    ablated.rename(columns={"recipe": "Variant"}),
+    ["Variant"],
+    ["IoU", "maxF", "MAE", "Area"],
+)
+
+fig, axis = display.chart(3.0)
+for outcome, marker in (("Found", "o"), ("Collapsed", "s"), ("Inverted", "X")):
+    chosen = rows[rows["Outcome"] == outcome]
+    places = chosen["recipe"].map(list(rows["recipe"].unique()).index) + 0.08 * (chosen["seed"] - 2)
+    axis.plot(chosen["IoU"], places, marker, label=outcome)
+axis.set_yticks(range(rows["recipe"].nunique()), rows["recipe"].unique())
+axis.set(xlabel="IoU on ECSSD", xlim=(-2, 100), ylim=(rows["recipe"].nunique() - 0.5, -0.5))
+axis.grid(axis="y", color="0.92")
+axis.legend(loc="upper right", frameon=False, handletextpad=0, borderaxespad=0)
+display.figure("spread", fig)
+print(rows.groupby(["recipe", "Outcome"]).size()["Random start, as released"].to_dict())
+
+# %% [markdown]
+# Here are the released recipe's seeds. *Area* is the share of the image called foreground. A run has
+# *inverted* if it marks more of the background than of the objects, and *collapsed* if it marks less
+# than a quarter of the objects or more than three quarters of the background.
+#
+# ```{glue:md} seeds
+# :format: myst
+# ```
+#
+# ```{glue:figure} spread
+# :alt: IoU for five seeds of eight variants. Random starts scatter from 0 to 70, and FOUND's start keeps them together.
+#
+# Each mark is one seed.
+# ```
+#
+# ```{glue:md} ablation
+# :format: myst
+# ```
+#
+# - **The start decides.** From FOUND's first guess, no seed of any variant fails.
+# - **Hiding does not help here.** From that start, light holes do better than heavy ones, and no
+#   holes better still. With holes the head marks less of each object, though its CorLoc below is the
+#   same. Fresh holes on every step, as released, might differ.
+# - **A consistency term with a gradient is worse.** Two branches agree most easily by marking nothing,
+#   and from a random start every seed then fails.
+#
+# ## Against the other methods
+#
+# LOST {cite:p}`simeoni2021` and TokenCut {cite:p}`wang2022` need no training. All methods here share
+# the backbone, the patches and the {doc}`evaluator <../protocols>`.
+
+# %% tags=["remove-cell", "nbval-check-output"]
+named = everything.dropna(subset="Name").drop(columns="Method").rename(columns={"Name": "Method"})
+two = results.saliency("extraction").query("recipe == 'paper' and Method == 'Label-free'")
+two = two[two["dataset"].isin(named["dataset"])].assign(Method="Two-slot Cyclic Walks")
+scores = ["Acc", "IoU", "maxF", "maxF (authors)", "MAE", "CorLoc"]
+display.measured("methods", pd.concat([named, two]), ["Method"], scores)
+display.table("reported", results.reported_by_dataset("Saliency", "IoU", "CorLoc"))
+
+# %% tags=["remove-cell"]
+finders = [Finder(head, backbone=backbone) for head in heads.values()]
+rows = []
+for sample in examples("flower rocket coffee chelsea", dataset, data):
+    image = sample.image()
+    seen = backbone.look(Whole(448, backbone.patch).pixels(image)[None], ["keys"])
+    rows.append([image, *(1.0 * finder.from_features(image, seen).mask for finder in finders)])
+display.figure("side-by-side", display.gallery(rows, ["Image", *heads]))
+
+# %% [markdown]
+# ```{glue:md} methods
+# :format: myst
+# ```
+#
+# :::{table} **Reported** in the authors' slides, with DINO ViT-S/8 on the full sets.
+# ```{glue:md} reported
+# :format: myst
+# ```
+# :::
+#
+# LOST, TokenCut and FOUND land within about five points of their reported ECSSD IoU, which suggests that the
+# stand-in is fair. PEEKABOO's own figure did not reproduce, with either start. Our budget is small, so
+# the released run may fare better, but its loss has the same symmetry at any budget.
+#
+# ```{glue:figure} side-by-side
+# :alt: Four photographs with the masks of FOUND and of three PEEKABOO runs, the last of which marks the background.
+#
+# The supplement's Figure 2, on other photographs: light is foreground. Seed 1 is the released recipe's best, and seed 0 has inverted.
+# ```
+#
+# The supplement also discusses cost, which {ref}`the efficiency chapter <saliency-cost>` measures.
+#
+# ## What we learned
+#
+# Learning from refined masks works once something has said what the foreground is. In these runs, that
+# first guess matters and the holes do not. {doc}`foreground` starts from a better one.

@@ -1,0 +1,59 @@
+# %% [markdown]
+# # From slots to categories
+#
+# Slots divide one image. Do they also sort a whole collection into categories?
+#
+# @ANSWER
+
+# %% tags=["parameters", "remove-cell"]
+scores = ["mIoU", "Pixel accuracy"]
+
+# %% tags=["remove-cell"]
+from cwlib.book import check_parameters, display, results
+
+check_parameters(In)
+start = ["Features\nand slots", "Each patch's\nlikeliest slot"]
+chains = {
+    "Foreground extraction": [*start, "Two slots:\nkeep one"],
+    "Object discovery": [*start, "Every slot\nis an object"],
+    "Semantic segmentation": [
+        *start,
+        "Pool each\nslot's features",
+        "k-means over\nall images",
+        "Match clusters\nto classes",
+    ],
+}
+display.figure("uses", display.flow(chains))
+
+# %% tags=["remove-cell", "nbval-check-output"]
+rows = results.scores("semantic", "semantic")
+display.measured("scores", rows, ["Method"], scores)
+display.table("reported", results.reported_by_dataset("Table 2", "mIoU"))
+
+# %% [markdown]
+# ```{glue:figure} uses
+# :alt: Three tasks that start from the same assignment of patches to slots.
+#
+# Three uses of one model, after the paper's Figure A7.
+# ```
+#
+# The authors released no code for this task, so {doc}`../experiments/semantic` follows their appendix
+# A3.2. Labels are used only to match clusters to classes. The *k-means* rows put each image's own
+# cluster centres in place of the slots.
+#
+# Our COCO-Stuff {cite:p}`caesar2016` maps are painted from COCO's JSON files. They label crowds, which
+# the official maps can leave out, and the images are not the curated list.
+#
+# ```{glue:md} scores
+# :format: myst
+# ```
+#
+# :::{table} **Reported** mIoU in the paper's Table 2, on the full sets.
+# ```{glue:md} reported
+# :format: myst
+# ```
+# :::
+#
+# ## What we learned
+#
+# @LEARNED
