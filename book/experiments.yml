@@ -24,7 +24,7 @@
   seeds: 1
   stages: 4
   figures: false
-  each: {dinosaur-mlp: {patches: 32}, slot-attention: {<<: *pixels, channels: 32}, slate: *pixels, bo-qsa: *pixels}
+  each: &each {dinosaur-mlp: {patches: 32}, slot-attention: {<<: *pixels, channels: 32}, slate: *pixels, bo-qsa: *pixels}
 
 discovery:
   notebook: discovery
@@ -76,7 +76,12 @@ extraction-flowers: {notebook: extraction, paper: {dataset: flowers}}
 
 comparison-scenes:
   notebook: comparison
-  book: {<<: *compared, dataset: scenes, train_on: "scenes:train", size: 112}
+  book:
+    <<: *compared
+    dataset: scenes
+    train_on: scenes:train
+    size: 112
+    each: {<<: *each, dinosaur-mlp: {patches: 10, steps: 1200, learning_rate: 0.001}}
 comparison-voc:
   notebook: comparison
   book: *compared

@@ -68,12 +68,12 @@ class BilateralSolver:
         right = CONFIDENCE * splat.float()
         solution = right / self.weight
         residual = right - self.matrix @ solution
-        enough = TOLERANCE**2 * (self.sums @ right.square())
+        enough = TOLERANCE**2 * (self.sums @ (right.square() / self.diagonal))
         direction = residual / self.diagonal
         size = self.sums @ (residual * direction)
         for _ in range(steps):
             # Each image stops for itself, so its result does not depend on the rest of the batch.
-            active = self.sums @ residual.square() > enough
+            active = size > enough
             bent = self.matrix @ direction
             length = self._each((size / (self.sums @ (direction * bent))).where(active, 0))
             solution.addcmul_(length, direction)
@@ -90,8 +90,8 @@ class BilateralSolver:
 def _grid(guides: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each pixel's vertex, each vertex's image, and its (V, 11) neighbours and self, or -1.
 
-    Sorting the pixels' cells would cost more than the solve. The colours that occur are numbered
-    first, which leaves a table of places by colours that is small enough to index directly.
+    Sorting the pixels' cells would cost more than the solve. Each image's colours are numbered
+    first, which leaves a table of colours by places that is small enough to index directly.
     """
     batch, height, width, _ = guides.shape
     device = guides.device
@@ -101,31 +101,32 @@ def _grid(guides: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     offset = torch.tensor([[0], [128], [128]], device=device) / cell + 1e-4
     cells = torch.addmm(offset, matrix, guides.reshape(-1, 3).float().T).int()
     colour = cells[2].add_(cells[1], alpha=_CHROMAS).add_(cells[0], alpha=_CHROMAS**2)
-    colours, colour_number = _number(colour, _COLOURS)
+    image, y, x = (torch.arange(n, dtype=torch.int32, device=device) for n in guides.shape[:3])
+    colour.view(batch, -1).add_(image[:, None], alpha=_COLOURS)
+    colours, colour_number = _number(colour, batch * _COLOURS)
 
-    across, down = (width - 1) // SPACE + 2, (height - 1) // SPACE + 2
-    image, y, x = (
-        torch.arange(n, dtype=torch.int32, device=device) for n in (batch, height, width)
-    )
-    place = (image[:, None, None] * down + y[:, None] // SPACE) * across + x // SPACE
-    choices = len(colours) + 1  # The last stands for every colour that does not occur.
-    key = place.flatten().mul_(choices).add_(colour_number.index_select(0, colour))
-    keys, number = _number(key, batch * down * across * choices)
+    across = (width - 1) // SPACE + 2
+    places = across * ((height - 1) // SPACE + 2)
+    key = colour_number.index_select(0, colour).view(batch, height, width).mul_(places)
+    key = key.add_(y[:, None] // SPACE * across + x // SPACE).flatten()
+    # The spare last colour is where the number -1, of a colour that does not occur, leads.
+    keys, number = _number(key, (len(colours) + 1) * places)
 
-    place, colour = keys // choices, colours.index_select(0, keys % choices)
+    colour, place = colours.index_select(0, keys // places), keys % places
     # In rising order, as a compressed sparse row needs its columns.
-    moves = [(-across, 0), (-1, 0), (0, -(_CHROMAS**2)), (0, -_CHROMAS), (0, -1)]
-    moves += [(0, 0), *((-far, -hue) for far, hue in reversed(moves))]
-    far, hue = torch.tensor(moves, dtype=torch.int32, device=device).T
-    # Steps off the start count from the end, and colour -1 is the previous place's last: all empty.
-    neighbours = number[(place[:, None] + far) * choices + colour_number[colour[:, None] + hue]]
-    return number.index_select(0, key), place // (down * across), neighbours
+    moves = [(-(_CHROMAS**2), 0), (-_CHROMAS, 0), (-1, 0), (0, -across), (0, -1)]
+    moves += [(0, 0), *((-hue, -far) for hue, far in reversed(moves))]
+    hue, far = torch.tensor(moves, dtype=torch.int32, device=device).T
+    neighbours = number[
+        colour_number[colour[:, None] + hue].mul_(places).add_(place[:, None] + far)
+    ]
+    return number.index_select(0, key), colour // _COLOURS, neighbours
 
 
 def _number(keys: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """The distinct keys below ``limit``, and a table of each one's rank, with -1 elsewhere."""
     seen = torch.zeros(limit, dtype=torch.bool, device=keys.device)
-    distinct = seen.index_fill_(0, keys.long(), True).nonzero()[:, 0]
+    distinct = seen.index_put_((keys,), seen.new_ones(())).nonzero()[:, 0]
     table = torch.full((limit,), -1, dtype=torch.int32, device=keys.device)
     table[distinct] = torch.arange(len(distinct)).to(table)
     return distinct.int(), table

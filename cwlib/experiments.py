@@ -81,9 +81,10 @@ class Split:
         counted = {"images": len(self.samples), "digest": digest.hexdigest()[:16]}
         return {"dataset": self.dataset, "split": self.split, **counted}
 
-    @property
-    def tested(self) -> dict[str, Any]:
-        """The description, with the digest of the labels."""
+    def tested(self, task: str) -> dict[str, Any]:
+        """The description, with a digest of the labels that a task is scored against."""
+        if task == "saliency" and self.boxes:
+            return {**self.description, "labels": self.boxes}
         return {**self.description, "labels": self.labels}
 
     @cached_property
@@ -93,9 +94,13 @@ class Split:
         for known in (sample.truth() for sample in self.samples if sample.truth):
             for labels in (known.instances, known.classes, known.authors):
                 digest.update(labels.tobytes())
-        for boxes in (s.boxes() for s in self.samples if s.boxes and not s.truth):
-            digest.update(boxes.tobytes())
         return digest.hexdigest()[:16]
+
+    @cached_property
+    def boxes(self) -> str:
+        """A digest of the boxes; empty if there are none."""
+        found = [sample.boxes().tolist() for sample in self.samples if sample.boxes]
+        return hashlib.sha256(repr(found).encode()).hexdigest()[:16] if found else ""
 
 
 @dataclass
@@ -156,12 +161,12 @@ class Experiment:
 
     def record(self, task: str, test: Split, protocol: str, measure: Measure) -> dict[str, Any]:
         """Return the record of a task, and call ``measure`` for its results only if it is new."""
-        record = {"task": task, "protocol": protocol, "test": test.tested}
+        record = {"task": task, "protocol": protocol, "test": test.tested(task)}
         return self._once(self.record_name(task, test, protocol), record, measure)
 
     def record_name(self, task: str, test: Split, protocol: str) -> str:
         """The stem of a record's file, made from all that decides its results."""
-        digest = key(self.settings, self.name, self.recipe, test.tested)
+        digest = key(self.settings, self.name, self.recipe, test.tested(task))
         return f"{task}-{test.dataset}-{protocol}-{digest}"
 
     def curve(self) -> dict[str, Any]:

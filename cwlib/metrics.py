@@ -15,12 +15,18 @@ def contingency(truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     """
     if truth.shape != prediction.shape:
         raise CwlibError(f"The truth has shape {truth.shape}, the prediction {prediction.shape}.")
-    if prediction.min() < 0:
+    # Label maps are long runs of one pair of labels, so each run is counted at once.
+    truth, prediction = truth.ravel(), prediction.ravel()
+    ends = np.flatnonzero((truth[1:] != truth[:-1]) | (prediction[1:] != prediction[:-1]))
+    ends = np.append(ends, len(truth) - 1)
+    true, predicted = truth[ends].astype(np.int64), prediction[ends].astype(np.int64)
+    if predicted.min() < 0:
         raise CwlibError("Predicted labels must be 0 or more.")
-    rows, columns = max(int(truth.max()), 0) + 2, int(prediction.max()) + 1
+    rows, columns = max(true.max(), 0) + 2, predicted.max() + 1
     # Ignored pixels land in an extra first row, which is faster than masking them out.
-    cells = (np.maximum(truth, -1, dtype=np.int64) + 1) * columns + prediction
-    return np.bincount(cells.ravel(), minlength=rows * columns).reshape(rows, columns)[1:]
+    cells = (true.clip(-1) + 1) * columns + predicted
+    counts = np.bincount(cells, np.diff(ends, prepend=-1), rows * columns)
+    return counts.astype(np.int64).reshape(rows, columns)[1:]
 
 
 def ari(table: np.ndarray) -> float:

@@ -86,7 +86,7 @@ def score(known: Truth, labels: np.ndarray, protocol: str) -> dict[str, float] |
         overlap = {"mBO-i": metrics.mbo(table), "mBO-c": metrics.mbo(by_class)}
     scores = {"FG-ARI": metrics.fg_ari(table), **overlap}
     scores |= {"mIoU": metrics.miou(table), "ARI": metrics.ari(table)}
-    masks = int(np.count_nonzero(np.bincount(labels.ravel())))
+    masks = int(np.count_nonzero(metrics.contingency(np.zeros(labels.shape, bool), labels)))
     return {name: 100 * value for name, value in scores.items()} | {"masks": masks}
 
 

@@ -1,11 +1,14 @@
+import dataclasses
 import json
 import shutil
 
+import numpy as np
 import papermill
 import pytest
 
 from cwlib import CwlibError, CyclicWalks, benchmark, records
 from cwlib.book import ROOT, results, run
+from cwlib.experiments import Experiment, Split
 
 TINY = {"backbone": "vit_small_patch16_224.dino", "size": 32, "views": 1, "steps": 2}
 TINY |= {"batch_size": 2, "seeds": 1, "changes": {"channels": 4}}
@@ -132,3 +135,17 @@ def test_a_missing_dataset_does_not_stop_the_other_runs(tmp_path, monkeypatch, c
     assert run.main(["--plan", "plan.yml"]) == 1
     assert "fetch.py voc" in capfd.readouterr().err
     assert len(list(tmp_path.glob("records/semantic/*.json"))) == 1
+
+
+def test_a_record_is_never_reused_for_other_settings_images_or_labels(
+    backbone, scenes, tiny, tmp_path
+):
+    def name(task="saliency", settings=tiny, training=scenes, **changes):
+        test = Split("set", "val", [dataclasses.replace(scenes[0], **changes)])
+        experiment = Experiment(tmp_path, tmp_path, "", settings, backbone, Split("", "", training))
+        return experiment.record_name(task, test, "")
+
+    names = [name(), name(settings=tiny.replace(slots=3)), name(training=scenes[1:])]
+    names += [name(source=scenes[1].source), name(truth=scenes[1].truth)]
+    names += [name(boxes=lambda: np.ones((1, 4))), name(boxes=lambda: np.zeros((1, 4)))]
+    assert len(set(names)) == len(names) and name() == names[0]

@@ -65,7 +65,7 @@ class Study:
 def means(found: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     """Records' scores, averaged over seeds."""
     rows = [
-        {"test": record["test"]["dataset"], "protocol": record["protocol"]}
+        {"test": "{dataset} {split}".format(**record["test"]), "protocol": record["protocol"]}
         | {"recipe": record["recipe"], "steps": record["settings"]["steps"], "method": method}
         | row
         for record in found

@@ -64,7 +64,8 @@ def judge(
     best = full if len(gaps) else rows
     best = best[best["Method"].isin(names)] if best["Method"].isin(names).any() else best
     sentences = [
-        f"{images}, {name} protocol, {given}, {part['Budget'].dropna().iloc[0]}: {_list(part, score, names)}."
+        f"{images}, {name} protocol, {given}, {part['Budget'].dropna().iloc[0]}: "
+        f"{_list(part, score, names)}."
         for (images, name, given), part in best.groupby(["Images", "Protocol", "Input"], sort=False)
         if part["Budget"].notna().any()
     ]

@@ -90,7 +90,8 @@ display.figure("changes", fig)
 # ```
 # :::
 #
-# @TUNED
+# As in the paper, every way of training the backbone is worse than freezing it, in mBO-i, and the slots
+# merge into two or three. With one seed and so few steps, the order of the three means little.
 #
 # ## What we learned
 #

@@ -3,8 +3,8 @@
 #
 # Does Cyclic Walks find objects better, and learn sooner, than methods that rebuild their input?
 #
-# **It learns sooner.** Which is better in the end is open: our baselines had a thousandth of the
-# paper's steps or little more, so none of them counts as beaten.
+# **It learns sooner.** Which is better in the end is open: our baselines had under a hundredth
+# of the paper's steps, so none of them counts as beaten.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 dataset = "scenes"  # or voc, coco, movi-c, movi-e or clevrtex, for the galleries
@@ -48,8 +48,8 @@ display.figure("methods", display.flow(chains))
 # Slot Attention {cite:p}`locatello2020`, SLATE {cite:p}`singh2022`, BO-QSA {cite:p}`jia2023` and
 # DINOSAUR {cite:p}`seitzer2022` share cwlib's slot attention and training loop.
 # {doc}`../experiments/comparison` scores each several times during one run. DINOSAUR and Cyclic Walks
-# read the same cached features for the same steps, though the MLP decodes only 32 random patches a
-# step. The three methods that rebuild pixels are narrowed and see tiny images, so that a CPU can train
+# read the same cached features, and on photographs for the same steps, though the MLP decodes only a few
+# random patches in each. The three methods that rebuild pixels are narrowed and see tiny images, so that a CPU can train
 # them at all.
 #
 # ## Each one learns
@@ -117,8 +117,8 @@ display.figure("convergence", fig)
 # :format: myst
 # ```
 #
-# Every loss falls, and every method ends above a single segment in mBO-i. DINOSAUR's MLP has barely
-# begun.
+# Every loss falls. DINOSAUR's MLP has begun to rebuild the features but not yet to divide them, and the
+# others have begun to part the shapes from the ground or from each other.
 #
 # ## Photographs
 #
@@ -145,14 +145,14 @@ display.figure("convergence", fig)
 # :::
 #
 # ```{glue:figure} convergence
-# :alt: Scores on VOC against steps and against seconds for each method. Cyclic Walks has the highest mBO-i from its first point.
+# :alt: Scores on VOC against steps and against seconds for each method. Cyclic Walks soon has the highest mBO-i.
 #
 # Convergence on VOC. Time leaves out the cached backbone, and is from one core of a busy machine.
 # ```
 #
 # The paper says that it needs 10,000 steps where the others need 100,000. At our budget the order
-# agrees, in mBO-i. But a slot's mask is a walk on DINO's own features, so part of that lead is there
-# before any training.
+# agrees, in mBO-i. But its masks are walks on DINO's own features, and it ends little above k-means on those.
+# A high FG-ARI early on means only that a method has not yet left the single segment.
 #
 # ## Successes, failures and instances
 

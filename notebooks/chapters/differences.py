@@ -90,9 +90,11 @@ display.numbers(usual=found["maxF"].mean(), theirs=found["maxF (authors)"].mean(
 # ```
 # :::
 #
-# @PROTOCOL
+# On VOC, scoring the unlabelled rim as a segment lifts Cyclic Walks and sinks the single segment. On COCO,
+# dropping each image's first object leaves many images with one object or none, and an image with none
+# counts as perfect. A single segment then outscores both methods.
 #
-# The definition of the F-measure does as much. The same FOUND masks on ECSSD have a maximum of
+# The definition of the F-measure matters too. The same FOUND masks on ECSSD have a maximum of
 # {glue:text}`usual` by the usual one and {glue:text}`theirs` by the authors'.
 #
 # ## What we learned

@@ -3,7 +3,8 @@
 #
 # Slots divide one image. Do they also sort a whole collection into categories?
 #
-# @ANSWER
+# **Not at our scale.** Every score is below the paper's, and on VOC the slots do no better than
+# k-means.
 
 # %% tags=["parameters", "remove-cell"]
 scores = ["mIoU", "Pixel accuracy"]
@@ -56,4 +57,6 @@ display.table("reported", results.reported_by_dataset("Table 2", "mIoU"))
 #
 # ## What we learned
 #
-# @LEARNED
+# The clusters go to whatever is common in the collection. On VOC that is kinds of background, which the
+# benchmark counts as one class. COCO-Stuff-3 suffers likewise here, since our images were not picked for
+# their sky, plants and ground. {doc}`beyond` sets the background aside first, and does far better on VOC.
