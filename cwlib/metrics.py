@@ -8,32 +8,34 @@ from scipy.optimize import linear_sum_assignment
 from cwlib.errors import CwlibError
 
 
-def contingency(truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+def contingency(truth: np.ndarray, prediction: np.ndarray, ignored: bool = False) -> np.ndarray:
     """Entry (t, p) counts the pixels with true label t and predicted label p.
 
-    Row 0 is the background. Pixels whose true label is negative are left out.
+    Row 0 is the background. Pixels whose true label is negative are left out, or with ``ignored``
+    counted in an extra first row.
     """
     if truth.shape != prediction.shape:
         raise CwlibError(f"The truth has shape {truth.shape}, the prediction {prediction.shape}.")
     # Label maps are long runs of one pair of labels, so each run is counted at once.
     truth, prediction = truth.ravel(), prediction.ravel()
-    ends = np.flatnonzero((truth[1:] != truth[:-1]) | (prediction[1:] != prediction[:-1]))
-    ends = np.append(ends, len(truth) - 1)
+    last = np.ones(len(truth), bool)
+    np.not_equal(truth[1:], truth[:-1], out=last[:-1])
+    last[:-1] |= prediction[1:] != prediction[:-1]
+    ends = np.flatnonzero(last)
     true, predicted = truth[ends].astype(np.int64), prediction[ends].astype(np.int64)
     if predicted.min() < 0:
         raise CwlibError("Predicted labels must be 0 or more.")
     rows, columns = max(true.max(), 0) + 2, predicted.max() + 1
-    # Ignored pixels land in an extra first row, which is faster than masking them out.
-    cells = (true.clip(-1) + 1) * columns + predicted
+    cells = (np.maximum(true, -1) + 1) * columns + predicted
     counts = np.bincount(cells, np.diff(ends, prepend=-1), rows * columns)
-    return counts.astype(np.int64).reshape(rows, columns)[1:]
+    return counts.astype(np.int64).reshape(rows, columns)[0 if ignored else 1 :]
 
 
 def ari(table: np.ndarray) -> float:
     """The adjusted Rand index (Hubert and Arabie, 1985). Equal partitions score 1."""
 
     def pairs(counts: np.ndarray) -> int:
-        return int((counts * (counts - 1) // 2).sum())
+        return int(np.vdot(counts, counts - 1)) // 2
 
     both, true, predicted = pairs(table), pairs(table.sum(1)), pairs(table.sum(0))
     total = pairs(table.sum(keepdims=True))

@@ -75,18 +75,19 @@ def cases(
 
 def score(known: Truth, labels: np.ndarray, protocol: str) -> dict[str, float] | None:
     """One image's scores in percent, and its mask count; ``None`` if the protocol skips it."""
+    scored = known.authors if protocol == "authors" else known.instances
+    counts = metrics.contingency(scored, labels, ignored=True)
+    table = counts[1:]
     if protocol == "authors":
-        table = metrics.contingency(known.authors, labels)
         overlap = {"mBO": metrics.mbo(table)}
     else:
-        table = metrics.contingency(known.instances, labels)
         if not table[1:].any():
             return None
         by_class = metrics.contingency(known.classes, labels)
         overlap = {"mBO-i": metrics.mbo(table), "mBO-c": metrics.mbo(by_class)}
     scores = {"FG-ARI": metrics.fg_ari(table), **overlap}
     scores |= {"mIoU": metrics.miou(table), "ARI": metrics.ari(table)}
-    masks = int(np.count_nonzero(metrics.contingency(np.zeros(labels.shape, bool), labels)))
+    masks = int(np.count_nonzero(counts.any(axis=0)))
     return {name: 100 * value for name, value in scores.items()} | {"masks": masks}
 
 

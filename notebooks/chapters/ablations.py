@@ -3,7 +3,7 @@
 #
 # The paper's Table 3 has its own settings ahead of every alternative. Do they come out ahead for us?
 #
-# @ANSWER
+# **Mostly they tie or lead**, but one of the two walks does all the work.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 protocol = "standard"  # or authors, for the chart
@@ -63,7 +63,11 @@ display.figure("changes", fig)
 # Each mark is one seed, against the mean of the full model.
 # ```
 #
-# @FINDINGS
+# - **Direction.** P-W-P alone is as good as both walks, and W-P-W alone is clearly worse. The paper has
+#   W-P-W ahead of P-W-P, and both together ahead of either.
+# - **Temperature and slots** agree with the paper: a higher temperature hurts, and so, a little, do more slots.
+# - **The threshold** moves scores by a point or two, where the paper has up to ten.
+# - **Reconstruction** and **other backbones** bring no clear gain, as in the paper.
 #
 # ```{glue:md} table-3
 # :format: myst
@@ -95,4 +99,5 @@ display.figure("changes", fig)
 #
 # ## What we learned
 #
-# @LEARNED
+# Early in training, the P-W-P walk at a low temperature on a frozen backbone is the recipe. cwlib's own
+# model {doc}`drops the other walk <beyond>`.

@@ -71,7 +71,14 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # ```
 # :::
 #
-# @TABLE4
+# Cyclic Walks trains about twice as fast as DINOSAUR and in the least memory, as the paper says. It is not
+# the fastest in inference here. SLATE's and BO-QSA's masks need neither a ViT nor their decoder, and we
+# time only what masks need.
+#
+# The counts for Cyclic Walks and DINOSAUR, which leave out the frozen backbone, are within 3,000 of the
+# paper's. It gives no widths for the other three. Ours have 64 channels, with slots 64 wide in Slot
+# Attention and 192 in the other two, and so fewer parameters. Our convolutional encoder also works at a
+# quarter of the image's side.
 #
 # {doc}`comparison` plots the scores against time.
 #
@@ -85,7 +92,8 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # :format: myst
 # ```
 #
-# @STEPS
+# On this CPU, half of a cached step is four matrix products for each patch, which run near the
+# processor's limit. It has no bfloat16, so the gain from that on newer processors is not measured.
 #
 # The loss works on a few rows at a time, so its memory grows with the number of patches and not with its
 # square. The stored sparse target is used only up to 1,024 patches.
@@ -106,7 +114,8 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # :format: myst
 # ```
 #
-# @COMMANDS
+# The default models read 1,024 patches where the bare pass reads 784, and that backbone pass is about four
+# fifths of their time. A single photograph waits mostly for Python's imports.
 #
 # ```{glue:md} helpers
 # :format: myst
@@ -121,7 +130,8 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # :format: myst
 # ```
 #
-# @SALIENCY
+# The backbone is nearly all of every method's inference. TokenCut's eigenvector is the one visible extra, as
+# the supplement says. Its other comparisons, with FreeSOLO, SelfMask and the rest, were not run.
 #
 # ## On a GPU
 #
