@@ -35,5 +35,5 @@ sphinx:
     autodoc_typehints: none
     napoleon_use_ivar: true
     nitpicky: true
-    nitpick_ignore_regex: [["py:.*", "(torch|numpy|PIL)\\..*"]]
+    nitpick_ignore_regex: [["py:.*", "(torch|numpy|PIL|collections)\\..*"]]
     myst_heading_anchors: 2

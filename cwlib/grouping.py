@@ -94,7 +94,7 @@ def main_object(logits: Tensor, groups: np.ndarray) -> tuple[Tensor, Tensor]:
         groups: (h, w), from :func:`coarse_groups`.
 
     Returns:
-        The new logits, and (h, w) zeros and ones: the piece of one group with the most foreground.
+        The new logits, and a mask of the piece of one group that has the most foreground.
     """
     values = logits.cpu().numpy().copy()
     inside = values > 0

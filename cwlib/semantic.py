@@ -49,11 +49,11 @@ def categorise(
     return [table[result.objects] for table, result in zip(tables, results, strict=True)]
 
 
-def instances(masks: Tensor, count: int, reach: float = 1.0) -> np.ndarray:
+def instances(masks: Tensor, count: int, reach: float = 0.3) -> np.ndarray:
     """The paper's appendix A5.4: (K, h, w) slot masks to (h, w) labels of ``count`` instances.
 
     Patches are clustered agglomeratively by their slot and their position. The paper gives no
-    weights, so a change of slot counts as much as ``reach`` sides of the image.
+    weights, so a change of slot counts as much as ``reach`` times the image's side.
     """
     slot = np.eye(len(masks))[masks.argmax(dim=0).cpu().numpy()] * reach / np.sqrt(2)
     place = np.moveaxis(np.indices(slot.shape[:2]), 0, -1) / max(slot.shape[:2])

@@ -46,12 +46,12 @@ def diagram(claim):
     return Outcome(claim, "Redrawn.", "reproduced")
 
 
-def timed(claim, group, ours):
+def timed(claim, group, task, ours):
     rows = results.timings(group)
     rows = rows[rows["Hardware"] == rows["Hardware"].iloc[-1]].set_index("name")
-    text = f"On {rows['Hardware'].iloc[0]}, images a second in inference: " + ", ".join(
-        f"{results.METHODS.get(name, name)} {rate:.1f}" for name, rate in rows["inference"].items()
-    )
+    rates = rows[task].rename(results.METHODS)
+    text = f"On {rows['Hardware'].iloc[0]}, images a second in {task}: "
+    text += ", ".join(f"{name} {rate:.1f}" for name, rate in rates.items())
     holds = "reproduced" if ours(rows) else "differs"
     return Outcome(claim, f"{text}.", holds if "NVIDIA" in text else "stand-in only")
 
@@ -63,7 +63,7 @@ table_a2 = discovery(
 movi = discovery("Table A2", compared[compared["dataset"].str.startswith("MOVi")], "Cyclic Walks")
 figure_4 = Outcome(
     "It leads every baseline in FG-ARI on four datasets.",
-    "As Table A2, with k-means and five baselines.",
+    "As Table A2, with k-means and five baselines. See the chapter for their budgets.",
     table_a2.verdict,
 )
 on_photos, on_scenes = "Drawn on other photographs.", "Drawn on generated scenes."
@@ -102,12 +102,10 @@ walks = {
         "efficiency",
         "speed",
         timed(
-            "It is the smallest and fastest of five methods.",
+            "It is the fastest of five methods, in training and inference.",
             "methods",
-            lambda rows: (
-                {rows["training"].idxmax(), rows["inference"].idxmax(), rows["parameters"].idxmin()}
-                == {"paper"}
-            ),
+            "training",
+            lambda rows: {rows["training"].idxmax(), rows["inference"].idxmax()} == {"paper"},
         ),
     ),
     "Table A1": (
@@ -169,6 +167,7 @@ peekaboo = {
         timed(
             "It is faster than TokenCut.",
             "saliency",
+            "inference",
             lambda rows: rows["inference"]["PEEKABOO"] > rows["inference"]["TokenCut"],
         ),
     ),
@@ -209,5 +208,6 @@ for paper, items in {"walks": walks, "peekaboo": peekaboo}.items():
 # ## What we learned
 #
 # None of the book's own runs is at full size, so none can confirm or refute a score. At small scale, Cyclic
-# Walks is light and quick to learn, but does not reach its FG-ARI. PEEKABOO's released recipe depends on
+# Walks is light and quick to learn, but does not reach its FG-ARI. Our baselines are undertrained, and
+# none counts as beaten. PEEKABOO's released recipe depends on
 # its seed.

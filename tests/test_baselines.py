@@ -78,6 +78,6 @@ def test_stages_end_where_an_unbroken_run_does(backbone, scenes, tiny, tmp_path)
 def test_instances_part_distant_patches_of_one_slot():
     slot = torch.zeros(6, 12)
     slot[:, :2] = slot[:, 10:] = 1
-    labels = instances(torch.stack([1 - slot, slot]), 3)
+    labels = instances(torch.stack([1 - slot, slot]), 3, reach=1)
     assert len({labels[0, 0], labels[0, 5], labels[0, 11]}) == 3
     assert (labels[:, 2:10] == labels[0, 5]).all()

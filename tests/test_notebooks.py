@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import nbformat
 import pandas as pd
 import pytest
 
+from cwlib import records
 from cwlib.book import ROOT, display
 from cwlib.book.notebooks import stored
 
@@ -83,3 +85,18 @@ def test_text_in_tables_stays_text(monkeypatch):
     monkeypatch.setattr(display, "glue", lambda name, value, display: glued.append(value.data))
     display.table("", pd.DataFrame({"a": ["<b>x|y_z"], "b": [None], "c": [1.26]}))
     assert glued[0].splitlines()[2] == "| \\<b\\>x\\|y\\_z | \N{EN DASH} | 1.3 |"
+
+
+def test_full_size_records_reach_the_book_with_no_edit(tmp_path):
+    for name in ("cwlib", "book"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    for path in list(tmp_path.glob("book/records/*/discovery-voc-*.json")):
+        record = records.read(path) | {"protocol": "authors", "date": "2999"}
+        record["settings"] |= {"backbone": "vit_small_patch8_224.dino", "steps": 250_000}
+        record["test"]["images"], record["training"]["images"] = 1449, 10582
+        path.with_stem(f"full-{path.stem}").write_text(json.dumps(record))
+    build = [sys.executable, "-m", "papermill", "book/{}.ipynb", "out.ipynb"]
+    for page, expected in (("status", "**differs**"), ("chapters/ablations", "VOC val (1,449)")):
+        command = [part.format(page) for part in build]
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+        assert expected in (tmp_path / "out.ipynb").read_text()

@@ -25,6 +25,7 @@ display.measured("table-3", rows, ["Variant"], ["FG-ARI", "mBO-i", "mBO"])
 display.table("reported-3", claimed.rename(columns={"Method": "Variant"}))
 
 tuned = results.scores("finetune").assign(Backbone=lambda rows: rows["recipe"])
+tuned = tuned.sort_values("Backbone", key=lambda names: names.replace("Frozen", "0"), kind="stable")
 display.measured("table-a1", tuned, ["Backbone"], ["FG-ARI", "mBO-i", "mBO"])
 claimed = results.reported_by_dataset("Table A1", "FG-ARI")
 display.table("reported-a1", claimed.rename(columns={"Method": "Backbone"}))
@@ -95,7 +96,7 @@ display.figure("changes", fig)
 # :::
 #
 # As in the paper, every way of training the backbone is worse than freezing it, in mBO-i, and the slots
-# merge into two or three. With one seed and so few steps, the order of the three means little.
+# merge into about two or three. With one seed and so few steps, the order of the three means little.
 #
 # ## What we learned
 #

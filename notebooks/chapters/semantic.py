@@ -57,6 +57,6 @@ display.table("reported", results.reported_by_dataset("Table 2", "mIoU"))
 #
 # ## What we learned
 #
-# The clusters go to whatever is common in the collection. On VOC that is kinds of background, which the
-# benchmark counts as one class. COCO-Stuff-3 suffers likewise here, since our images were not picked for
+# The clusters go to whatever is common in the collection. On VOC that is likely to be kinds of background, which the
+# benchmark counts as one class. COCO-Stuff-3 may suffer likewise here, since our images were not picked for
 # their sky, plants and ground. {doc}`beyond` sets the background aside first, and does far better on VOC.
