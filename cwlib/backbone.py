@@ -183,6 +183,8 @@ def _pretrained(name: str, weights: str | Path | None) -> VisionTransformer:
     if not weights and (folder := os.environ.get("CWLIB_WEIGHTS")):
         local = Path(folder, f"{name}.safetensors")
         weights = local if local.exists() else None
+    if weights and not Path(weights).is_file():
+        raise CwlibError(f"The backbone's weights file {weights} is missing.")
     try:
         overlay = {"state_dict": _published(weights), "custom_load": False} if weights else None
         vit = timm.create_model(

@@ -113,7 +113,11 @@ class Method(nn.Module):
     def load(cls, path: str | Path) -> Self:
         """Read a file that :meth:`save` wrote, onto the CPU."""
         tensors, header = storage.read(Path(path), "model")
-        model = create(Settings().replace(**header["settings"]), tensors["position_mean"].shape[-1])
+        try:
+            settings = Settings().replace(**header["settings"])
+        except CwlibError as error:
+            raise CwlibError(f"{path} needs a newer cwlib. {error}") from error
+        model = create(settings, tensors["position_mean"].shape[-1])
         if not isinstance(model, cls):
             raise CwlibError(f"{path} holds a {type(model).__name__} model, not {cls.__name__}.")
         model.restore(tensors)

@@ -102,6 +102,8 @@ def _looks(heads: Tensor) -> Tensor:
 
 def _between_groups(values: Tensor) -> Tensor:
     """Rescale values so that the two groups of Otsu's split have means of 0 and 1."""
+    if len(values) < 2:
+        return torch.zeros_like(values)
     ordered = values.sort().values
     below = torch.arange(1, len(values), device=values.device)
     above, sums = len(values) - below, ordered.cumsum(0)[:-1]

@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from cwlib import fast
+from cwlib.errors import CwlibError
 from cwlib.images import View
 from cwlib.method import Method, Source
 from cwlib.slots import InitialSlots, SlotAttention
@@ -26,6 +27,10 @@ class SlotMethod(Method):
     def build_slots(self, width: int) -> None:
         """Create the initial slots and the slot attention."""
         settings = self.settings
+        if settings.centre and self.reads == "pixels":
+            raise CwlibError(
+                f"centre needs frozen features, which {settings.method} does not read."
+            )
         self.initial = InitialSlots(settings.slots, width, settings.initial_slots == "learned")
         self.attention = SlotAttention(width, settings.iterations)
 

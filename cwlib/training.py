@@ -76,7 +76,7 @@ class Run:
         self.optimiser = torch.optim.AdamW(groups, weight_decay=decay, fused=True)
         self._loss: Any = _Loss(self.model)
         if distributed.join():
-            self._loss = DistributedDataParallel(self._loss, broadcast_buffers=False)
+            self._loss = DistributedDataParallel(self._loss)
 
     def step(self, step: int, chunks: Iterable[Chunk], plain: bool = False) -> Tensor:
         """Take one optimiser step on a batch that comes in chunks, and return its loss.

@@ -10,13 +10,13 @@
 # | stand-in only | It was run with another backbone, budget, protocol or test set. |
 # | not run | The code exists, and there is no record. |
 #
-# A gallery takes the verdict of the scores that it illustrates. Run each command as
-# `make experiments SCALE=paper ONLY=...`, with the names given.
+# A gallery takes the verdict of the scores that it illustrates. To run an item in full, put the name
+# under its verdict into `make experiments SCALE=paper ONLY=...`.
 
 # %% tags=["parameters", "remove-cell"]
 enough_steps = 10_000  # Cyclic Walks says that it reaches its best within so many
 
-# %% tags=["remove-cell", "nbval-check-output"]
+# %% tags=["remove-cell"]
 import pandas as pd
 
 from cwlib.book import check_parameters, display, results, run
@@ -24,6 +24,8 @@ from cwlib.book.display import Markup
 from cwlib.book.verdicts import Outcome, judge
 
 check_parameters(In)
+
+# %% tags=["remove-cell", "nbval-check-output"]
 compared = results.last_stage(results.scores("comparison"))
 compared["Method"] = compared["recipe"].map(results.METHODS).fillna(compared["Method"])
 longer = results.scores("discovery").query("Method == 'Cyclic Walks'")
@@ -178,16 +180,15 @@ for paper, items in {"walks": walks, "peekaboo": peekaboo}.items():
     lines = []
     for item, (chapter, runs, outcome) in items.items():
         run.plan("paper", runs.split())  # Fails on a name that would run nothing.
-        link, command = (
-            Markup(f"{{doc}}`{item} <chapters/{chapter}>`"),
-            Markup(f"`{runs}`") if runs else None,
-        )
+        first = [f"{{doc}}`{item} <chapters/{chapter}>`", f"**{outcome.verdict}**"]
         lines.append(
-            (link, Markup(f"**{outcome.verdict}**"), outcome.claimed, outcome.measured, command)
+            (
+                Markup("<br>".join(first + [f"`{runs}`"] * bool(runs))),
+                outcome.claimed,
+                outcome.measured,
+            )
         )
-    display.table(
-        paper, pd.DataFrame(lines, columns=["Item", "Verdict", "Claimed", "Measured", "Command"])
-    )
+    display.table(paper, pd.DataFrame(lines, columns=["Item, verdict, run", "Claimed", "Measured"]))
 
 # %% [markdown]
 # ## Cyclic Walks

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cwlib import preset, train
+from cwlib import CwlibError, preset, train
 from cwlib.baselines.layers import TransformerDecoder
 from cwlib.experiments import Experiment, Split
 from cwlib.method import Method, create
@@ -81,3 +81,11 @@ def test_instances_part_distant_patches_of_one_slot():
     labels = instances(torch.stack([1 - slot, slot]), 3, reach=1)
     assert len({labels[0, 0], labels[0, 5], labels[0, 11]}) == 3
     assert (labels[:, 2:10] == labels[0, 5]).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"centre": True}, "centre needs"), ({"channels": 6}, "multiples of 4")]
+)
+def test_settings_that_a_method_cannot_use_are_refused(change, cause):
+    with pytest.raises(CwlibError, match=cause):
+        create(preset("slate", **change), 384)

@@ -64,8 +64,10 @@ def test_the_ladder_experiment(tmp_path):
 
 
 def test_the_speed_experiment(tmp_path):
-    found = execute("speed", tmp_path, size=32, repeats=1, scale=0.01)
-    assert {record["group"] for record in found if record["rows"]} == benchmark.GROUPS.keys()
+    # One group cannot be made small, since `cwlib train` always computes 256 views.
+    groups = benchmark.GROUPS.keys() - {"interfaces"}
+    found = execute("speed", tmp_path, groups=" ".join(groups), size=32, repeats=1, scale=0.01)
+    assert {record["group"] for record in found if record["rows"]} == groups
 
 
 def test_the_peekaboo_experiment(tmp_path):

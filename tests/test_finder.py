@@ -3,7 +3,7 @@ import pytest
 import torch
 from PIL import Image
 
-from cwlib import CwlibError, Finder, grouping, metrics, preset, train
+from cwlib import CwlibError, Finder, datasets, grouping, metrics, preset, saliency, train
 from cwlib.book.photos import photo
 from cwlib.cli import main
 from cwlib.salient import SalientHead
@@ -99,3 +99,14 @@ def test_the_command(tmp_path, capsys):
 
     assert main(["segment", str(tmp_path / "a.jpg"), "--out", str(out)]) == 1
     assert "another cwlib command wrote it" in capsys.readouterr().err
+
+
+def test_the_shipped_model_is_the_recipe_and_scores_well_on_real_masks(finder, benchmarks):
+    assert finder.model.settings == preset("foreground")
+
+    def predict(case):
+        return {"": finder.from_features(case.image, case.seen).soft}
+
+    samples = datasets.load("duts", "train", benchmarks)[::32]
+    scores = saliency.evaluate(predict, samples, finder.backbone, 448, finder.outputs, False)[""]
+    assert scores["IoU"] > 83

@@ -7,6 +7,7 @@ import torch
 
 from cwlib import CwlibError, CyclicWalks, records
 from cwlib.book import ROOT
+from cwlib.method import Method
 from cwlib.training import Run
 
 FORMATS = ROOT / "tests/formats"
@@ -31,3 +32,12 @@ def test_record_format_1_opens_and_a_newer_one_is_refused(tmp_path):
     (tmp_path / "newer.json").write_text(json.dumps(record | {"version": 99}))
     with pytest.raises(CwlibError, match="upgrade cwlib"):
         records.read(tmp_path / "newer.json")
+
+
+def test_foreground_models_of_format_1():
+    folder, x = (
+        FORMATS,
+        torch.linspace(-3, 3, 384).sin().view(1, 1, 1, 384),
+    )
+    own, found = (Method.load(folder / f"model-1-{n}.safetensors") for n in ("foreground", "found"))
+    assert [own(x, -x).item(), found(x).item()] == pytest.approx([-1.6561, 6.3819], abs=1e-3)

@@ -26,4 +26,4 @@ FULL |= {"Input": "DINO S/8", "Budget": "10 steps"}
 def test_the_rule(changes, verdict):
     rows = pd.DataFrame([FULL | change for change in changes])
     outcome = judge("Table A1", rows, "FG-ARI", "Frozen", 10, "authors")
-    assert (outcome.verdict, outcome.claimed) == (verdict, "FG-ARI. VOC: Frozen 29.6.")
+    assert (outcome.verdict, outcome.claimed) == (verdict, "FG-ARI. VOC: 29.6.")

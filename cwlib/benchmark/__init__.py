@@ -22,6 +22,7 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "methods": methods.discovery,
     "saliency": methods.saliency,
     "commands": processes.commands,
+    "interfaces": processes.interfaces,
     "runs": processes.runs,
 }
 

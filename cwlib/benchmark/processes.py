@@ -6,6 +6,8 @@ import sys
 import time
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 
 from cwlib.benchmark.harness import Bench, Row, row
 from cwlib.benchmark.steps import MIB, RATE, pixels
@@ -53,6 +55,20 @@ def commands(bench: Bench) -> Iterator[Row]:
         yield row(f"cwlib {name}, 1 photo", "seconds", measure(*command, _folder(bench, 1))[0])
         seconds, _ = measure(*command, _folder(bench, many))
         yield row(f"cwlib {name}, {many} photos", RATE, many / seconds, bare)
+
+
+def interfaces(bench: Bench) -> Iterator[Row]:
+    """``cwlib train``, and in a checkout with Jupyter, the notebook for one's own photographs."""
+    few, steps = bench.count(5), bench.count(600)
+    options = "--steps", steps, "--device", bench.device, "--out", bench.scratch / "model"
+    seconds, _ = measure("-m", "cwlib", "train", _folder(bench, few), *options)
+    yield row(f"cwlib train, {few} photos, {steps} steps", "seconds", seconds)
+    notebook = Path(__file__).parents[2] / "book/chapters/photos.ipynb"
+    if notebook.exists() and find_spec("papermill"):
+        for count in sorted({1, bench.count(20)}):
+            given = "-p", "folder", _folder(bench, count), "-p", "device", bench.device
+            seconds, _ = measure("-m", "papermill", notebook, bench.scratch / "out.ipynb", *given)
+            yield row(f"The photographs notebook, {count} of them", "seconds", seconds)
 
 
 def runs(bench: Bench) -> Iterator[Row]:

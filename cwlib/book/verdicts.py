@@ -75,4 +75,5 @@ def judge(
 def _list(rows: pd.DataFrame, column: str, order: list[str]) -> str:
     means = rows.groupby("Method")[column].mean()
     names = sorted(means.index, key=lambda name: [*order, name].index(name))
-    return ", ".join(f"{name} {means[name]:.1f}" for name in names)
+    labels = {name: "" if order == [name] else f"{name} " for name in names}
+    return ", ".join(f"{labels[name]}{means[name]:.1f}" for name in names)

@@ -6,13 +6,15 @@
 # %% tags=["parameters", "remove-cell"]
 shown = "birds voc coco cocostuff27 movi-c movi-e clevrtex"  # the datasets in the table of presets
 
-# %% tags=["remove-cell", "nbval-check-output"]
+# %% tags=["remove-cell"]
 import pandas as pd
 
 from cwlib import preset
 from cwlib.book import check_parameters, display, results
 
 check_parameters(In)
+
+# %% tags=["remove-cell", "nbval-check-output"]
 rows = [
     {
         "Dataset": results.DATASETS[name],

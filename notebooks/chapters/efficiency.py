@@ -15,15 +15,17 @@
 # %% tags=["parameters", "remove-cell"]
 rate = "images a second"  # the unit in which more is better
 
-# %% tags=["remove-cell", "nbval-check-output"]
+# %% tags=["remove-cell"]
 from cwlib.book import check_parameters, display, results
 
 check_parameters(In)
+
+# %% tags=["remove-cell", "nbval-check-output"]
 rows = results.timings("methods")
 rows["Method"], rows["parameters"] = rows["name"].map(results.METHODS), rows["parameters"] // 1000
 names = {"parameters": "Parameters (thousands)", "training": "Training", "peak MiB": "Memory (MiB)"}
 names |= {"inference": "Inference", "batch": "Batch"}
-caption = "Training and inference are in images a second, at 224 pixels with 4 slots and no cache."
+caption = "Training and inference are in images a second, at 224 pixels with 4 slots and no cache. Memory is a first step's peak, without the weights."
 display.timed("table-4", rows[["Hardware", "Method", *names]].rename(columns=names), caption)
 claimed = results.reported_by_score("Table 4").drop(columns=["Dataset", "Source"])
 display.table("reported", claimed, decimals=0)
@@ -50,11 +52,16 @@ def beside_plain(name, caption, *groups):
 
 beside_plain("steps", "The paper's loss, 4 slots and all 784 patches.", "training", "inference")
 beside_plain("memory", "PyTorch's peak during the call, above what it held before.", "memory")
-beside_plain("runs", "Whole processes, timed once, with an empty cache.", "runs")
+beside_plain(
+    "runs",
+    "Whole processes, timed once, with an empty cache. The last number is the side of the views.",
+    "runs",
+)
 beside_plain(
     "commands",
     "On JPEG files of 500 by 375 pixels. Plain is a bare float32 pass of ViT-S/8.",
     "commands",
+    "interfaces",
 )
 beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "scoring", "solver")
 
@@ -120,6 +127,8 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # ```{glue:md} helpers
 # :format: myst
 # ```
+#
+# The solver's gain comes from sharing work across a batch, so it is smaller for one small image.
 #
 # (saliency-cost)=
 # ## The salient object

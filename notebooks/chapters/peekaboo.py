@@ -4,8 +4,8 @@
 # Can one linear layer learn to find the salient object from nothing but its own guesses, and does
 # hiding parts of the image help it?
 #
-# **Sometimes, and not in our runs.** The released recipe found the object on three seeds of five. It
-# inverted on one and collapsed on another, and hiding lowered the IoU.
+# **Sometimes, and hiding did not help.** The released recipe found the object on three seeds of five. It
+# inverted on one and collapsed on another.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 dataset = None  # ecssd, duts or dut-omron draws the comparison from that dataset

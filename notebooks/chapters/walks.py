@@ -102,7 +102,7 @@ display.figure("temperature", display.gallery([[pixels, *blends]], titles))
 # :pyobject: target
 # ```
 #
-# The paper's text has $\tau_S = 1$ and its released code $\tau_S = \tau$; {doc}`../recipes` lists
+# The paper's text has $\tau_S = 1$ and its released code $\tau_S = \tau$; {doc}`differences` lists
 # such differences.
 
 # %% tags=["remove-cell"]
@@ -120,7 +120,7 @@ display.figure("target", fig)
 small = View(336).pixels(image := Image.fromarray(pixels))
 fewer = segmenter.model.parts(segmenter.backbone(small[None]))[0]
 shown = {"The photograph": (image, walks.cosine(fewer, fewer).view(-1, 24, 24))}
-display.walk_figure("live-target", shown, temperature=0.3, threshold=0.3)
+display.walk_figure("live-target", shown, temperature=0.3, threshold=0.7)
 
 # %% [markdown]
 # ```{glue:figure} live-target

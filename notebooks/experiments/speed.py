@@ -5,7 +5,9 @@
 # on an otherwise idle machine. A group that has a record for this hardware is not timed again.
 
 # %% tags=["parameters"]
-groups = ""  # any of: training inference memory scoring solver methods saliency commands runs
+groups = (
+    ""  # any of: training inference memory scoring solver methods saliency commands interfaces runs
+)
 photos = None  # a folder of photographs, absolute or under the data root; None generates scenes
 data = None  # the data root; None takes CWLIB_DATA, or ./data
 size = 224  # side of ViT-S/8's input
