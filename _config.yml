@@ -34,7 +34,6 @@ sphinx:
     autodoc_member_order: bysource
     autodoc_typehints: none
     napoleon_use_ivar: true
-    numfig: false # Numbers in this book are the papers'.
     nitpicky: true
     nitpick_ignore_regex: [["py:.*", "(torch|numpy|PIL|collections)\\..*"]]
     myst_heading_anchors: 2

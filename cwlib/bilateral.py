@@ -134,7 +134,7 @@ def _number(keys: Tensor, limit: int) -> tuple[Tensor, Tensor]:
 
 def _sparse(starts: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks)")
         shape = len(starts) - 1, width
         return torch.sparse_csr_tensor(
             starts.int(), columns.int(), values, shape, check_invariants=False
