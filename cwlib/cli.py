@@ -4,9 +4,8 @@ import argparse
 import math
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 from cwlib.errors import CwlibError
 from cwlib.files import cache_root, refuse_existing
@@ -26,16 +25,13 @@ def _segment(arguments: argparse.Namespace) -> int:
 
     segmenter, coco = Segmenter(arguments.model, device=arguments.device), export.CocoFile()
 
-    def work(file: Path) -> Any:
+    def work(file: Path) -> None:
         result = segmenter(file, arguments.max_objects)
         export.save(result, arguments.out / names[file])
-        return result if arguments.coco else None
-
-    done = 0
-    for file, result in _each(work, list(names)):
-        done += 1
         if arguments.coco:
             coco.add(result, names[file].with_name(file.name).as_posix())
+
+    done = _each(work, names)
     if arguments.coco:
         coco.save(arguments.out / export.COCO_FILE)
     print(f"Segmented {done} of {len(names)} images into {arguments.out}")
@@ -55,20 +51,23 @@ def _foreground(arguments: argparse.Namespace) -> int:
     def work(file: Path) -> None:
         export.save_foreground(finder(file), arguments.out / names[file])
 
-    done = sum(1 for _ in _each(work, list(names)))
+    done = _each(work, names)
     print(f"Cut out {done} of {len(names)} images into {arguments.out}")
     return int(done < len(names))
 
 
-def _each(work: Callable[[Path], Any], files: list[Path]) -> Iterator[tuple[Path, Any]]:
-    """Each file with its result. One that fails is named on standard error, and passed over."""
+def _each(work: Callable[[Path], None], files: Collection[Path]) -> int:
+    """Work on each file, and count those done. One that fails is named on standard error."""
     from tqdm import tqdm
 
+    done = 0
     for file in tqdm(files, unit="photo", disable=None):
         try:
-            yield file, work(file)
+            work(file)
+            done += 1
         except CwlibError as error:
             tqdm.write(f"cwlib: {error}", sys.stderr)
+    return done
 
 
 def _train(arguments: argparse.Namespace) -> int:

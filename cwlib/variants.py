@@ -1,5 +1,7 @@
 """The two changes to Cyclic Walks that the paper tries: a pixel decoder, and fine-tuning."""
 
+import dataclasses
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -33,7 +35,7 @@ class Reconstructing(CyclicWalks):
     def sources(self, rng: np.random.Generator, patch: int) -> list[Source]:
         size = self.settings.train_size
         view = View.random(size, rng)
-        small = View(size // patch * PAINTED, view.share, None, view.x, view.y, view.flip)
+        small = dataclasses.replace(view, size=size // patch * PAINTED)
         return [(view, ("features",)), (small, ("pixels",))]
 
     def loss(self, *inputs: Tensor, generator: torch.Generator | None = None) -> Tensor:  # type: ignore[override]

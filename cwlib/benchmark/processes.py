@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 
 from cwlib.benchmark.harness import Bench, Row, row
 from cwlib.benchmark.steps import MIB, RATE, pixels
+from cwlib.book import ROOT
 from cwlib.segmenter import Segmenter
 from cwlib.settings import preset
 
@@ -63,7 +63,7 @@ def interfaces(bench: Bench) -> Iterator[Row]:
     options = "--steps", steps, "--device", bench.device, "--out", bench.scratch / "model"
     seconds, _ = measure("-m", "cwlib", "train", _folder(bench, few), *options)
     yield row(f"cwlib train, {few} photos, {steps} steps", "seconds", seconds)
-    notebook = Path(__file__).parents[2] / "book/chapters/photos.ipynb"
+    notebook = ROOT / "book/chapters/photos.ipynb"
     if notebook.exists() and find_spec("papermill"):
         for count in sorted({1, bench.count(20)}):
             given = "-p", "folder", _folder(bench, count), "-p", "device", bench.device

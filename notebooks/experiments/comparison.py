@@ -29,7 +29,6 @@ runs = "runs"  # where checkpoints and models go
 # %%
 import matplotlib.pyplot as plt
 
-from cwlib import protocols as scoring
 from cwlib.baselines import kmeans_masks, one_segment
 from cwlib.book import check_parameters, galleries
 from cwlib.book.study import Study, means
@@ -50,7 +49,7 @@ paper = study.settings("paper", dataset)
 (untrained,) = study.experiments({"Untrained": paper}, training, [0])
 
 
-def predict(case: scoring.Case):
+def predict(case):
     masks = {"k-means": kmeans_masks(case.features, paper.slots, paper.temperature)}
     masks["One segment"] = one_segment(case.features)
     return {method: to_labels(soft, case.image.size) for method, soft in masks.items()}
