@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,19 @@ import torch
 from timm.models import VisionTransformer, load_state_dict
 from torch import Tensor, nn
 
-from cwlib.devices import Precision, autocast, choose_device, choose_dtype, untested_paths
+from cwlib import kernels
+from cwlib.devices import Precision, autocast, choose_device, choose_dtype
 from cwlib.errors import CwlibError
 from cwlib.settings import Settings
 
 # Counted from the end, and chosen for DINOv2 on the tuning splits.
 ATTENTION_BLOCKS = (-2, -1)
+# Patches in one pass. A CPU is fastest while they fit its cache; a GPU gains nothing from more.
+PASS_PATCHES = {"cpu": 1600, "cuda": 51_200}
+# With fewer, a GPU waits for Python whichever kernels it runs, so none is compiled.
+FUSED_PATCHES = 4096
+
+Pixels = np.ndarray | Tensor
 
 
 class Backbone:
@@ -49,9 +56,6 @@ class Backbone:
         self.vit = _pretrained(name, weights).eval().requires_grad_(False).to(self.device)
         if not final_norm:
             self.vit.norm = nn.Identity()
-        if untested_paths(self.device):
-            for block in self.vit.blocks:
-                block.compile()  # The blocks share one compilation.
         self.patch: int = self.vit.patch_embed.patch_size[0]
         self.width: int = self.vit.embed_dim
         config = timm.data.resolve_model_data_config(self.vit)
@@ -85,11 +89,11 @@ class Backbone:
         return digest.hexdigest()[:16]
 
     @torch.no_grad()
-    def __call__(self, pixels: np.ndarray) -> Tensor:
+    def __call__(self, pixels: Pixels) -> Tensor:
         """(B, H, W, 3) uint8 pixels to (B, H / patch, W / patch, D) float32 features."""
         with autocast(self.device, self.dtype):
-            tokens = torch.cat([self.vit.forward_features(part) for part in self._images(pixels)])
-        return self._grid(tokens, pixels)
+            parts = [self._grid(self._tokens(part)[0], pixels) for part in self._images(pixels)]
+        return torch.cat(parts)
 
     def attend(self, pixels: np.ndarray) -> tuple[Tensor, Tensor]:
         """The ``features`` and ``attention`` of :meth:`look`."""
@@ -97,7 +101,7 @@ class Backbone:
         return seen["features"], seen["attention"]
 
     @torch.no_grad()
-    def look(self, pixels: np.ndarray, outputs: Sequence[str]) -> dict[str, Tensor]:
+    def look(self, pixels: Pixels, outputs: Sequence[str]) -> dict[str, Tensor]:
         """Any of these float32 ``outputs``, from one pass over (B, H, W, 3) uint8 pixels.
 
         - ``features``: (B, h, w, D), as from a call.
@@ -110,7 +114,7 @@ class Backbone:
         - ``pixels``, on its own: the input, for which the ViT is not run.
         """
         if list(outputs) == ["pixels"]:
-            return {"pixels": torch.tensor(pixels, device=self.device).float()}
+            return {"pixels": self._on_device(pixels).float()}
         if list(outputs) == ["features"]:
             return {"features": self(pixels)}
         parts = [self._look(part, "attention" in outputs) for part in self._images(pixels)]
@@ -119,16 +123,11 @@ class Backbone:
 
     def _look(self, images: Tensor, attention: bool) -> dict[str, Tensor]:
         blocks = ATTENTION_BLOCKS if attention else ATTENTION_BLOCKS[-1:]
-        before = [len(self.vit.blocks) + index - 1 for index in blocks]
-        inputs: Any  # timm's annotation leaves out the prefix tokens.
-        tokens: Any
         maps, skip = [], self.vit.num_prefix_tokens
         with autocast(self.device, self.dtype):
-            tokens, inputs = self.vit.forward_intermediates(
-                images, before, return_prefix_tokens=True, output_fmt="NLC"
-            )
-            for index, (patches, prefix) in zip(blocks, inputs, strict=True):
-                queries, keys = _project(self.vit.blocks[index], torch.cat([prefix, patches], 1))
+            tokens, inputs = self._tokens(images, [len(self.vit.blocks) + n for n in blocks])
+            for index, entering in zip(blocks, inputs, strict=True):
+                queries, keys = _project(self.vit.blocks[index], entering)
                 if attention:
                     asking = torch.cat([queries[:, :, :1], queries[:, :, skip:]], 2)
                     maps.append(_mean_attention(asking, keys[:, :, skip:]))
@@ -140,15 +139,38 @@ class Backbone:
             seen["attention"] = torch.cat([maps[-1][:, :1], mean[:, 1:]], 1) * mean.shape[-1]
         return seen
 
-    def _images(self, pixels: np.ndarray) -> tuple[Tensor, ...]:
-        batch, height, width, _ = pixels.shape
-        self.check(height, width)
-        images = (torch.tensor(pixels, device=self.device) - self.mean) / self.std
-        # A CPU is fastest while the activations fit its cache.
-        chunk = batch if self.device.type == "cuda" else 1600 * self.patch**2 // (height * width)
-        return images.permute(0, 3, 1, 2).split(max(chunk, 1))
+    def _tokens(self, images: Tensor, blocks: Sequence[int] = ()) -> tuple[Tensor, list[Tensor]]:
+        """(B, 3, H, W) images to (B, tokens, D) features, and the inputs of these ``blocks``."""
+        many = images[:, 0].numel() >= FUSED_PATCHES * self.patch**2
+        if many and kernels.usable(images.new_empty(0, self.width)) and self._fused:
+            return self._fused(images, blocks)
+        if not blocks:
+            return self.vit.forward_features(images), []
+        # timm's annotation leaves out the prefix tokens.
+        seen: Any = self.vit.forward_intermediates(
+            images, [n - 1 for n in blocks], return_prefix_tokens=True, output_fmt="NLC"
+        )
+        return seen[0], [torch.cat([prefix, patches], 1) for patches, prefix in seen[1]]
 
-    def _grid(self, tokens: Tensor, pixels: np.ndarray) -> Tensor:
+    @cached_property
+    def _fused(self) -> Any:
+        from cwlib.kernels.vit import FusedViT
+
+        return FusedViT(self.vit) if FusedViT.fits(self.vit) else None
+
+    def _on_device(self, pixels: Pixels) -> Tensor:
+        if isinstance(pixels, Tensor):
+            return pixels.to(self.device, non_blocking=self.device.type == "cuda")
+        return torch.tensor(pixels, device=self.device)
+
+    def _images(self, pixels: Pixels) -> Iterator[Tensor]:
+        _, height, width, _ = pixels.shape
+        self.check(height, width)
+        count = PASS_PATCHES[self.device.type] * self.patch**2 // (height * width)
+        for part in self._on_device(pixels).split(max(count, 1)):
+            yield ((part - self.mean) / self.std).permute(0, 3, 1, 2)
+
+    def _grid(self, tokens: Tensor, pixels: Pixels) -> Tensor:
         patches = tokens[:, self.vit.num_prefix_tokens :].float()
         return patches.unflatten(1, (pixels.shape[1] // self.patch, -1))
 

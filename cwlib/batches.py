@@ -2,21 +2,29 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cwlib import distributed, holes
+from cwlib import distributed, holes, loading
 from cwlib.backbone import Backbone
-from cwlib.cache import CachedFeatures, Item, render
+from cwlib.cache import CachedFeatures, Item
 from cwlib.datasets import Sample
-from cwlib.devices import untested_paths
+from cwlib.devices import blank
 from cwlib.errors import CwlibError
-from cwlib.images import Whole
+from cwlib.images import AnyView, Whole
 from cwlib.method import Chunk, Method, Source
+
+T = TypeVar("T")
+R = TypeVar("R")
+# An epoch, and the number of a view or image.
+Place = tuple[int, int]
+# Features in a CPU's chunk. Page faults dominate larger ones, except with cached targets, where
+# every large tensor is made by `blank` and the work on the slots gains from more images.
+CHUNK_ENTRIES, SPARSE_CHUNK_ENTRIES = 2_500_000, 20_000_000
 
 
 class Batches:
@@ -38,6 +46,7 @@ class Batches:
         ]
         on_cpu = self.caches and backbone.device.type == "cpu"
         self.targets = model.cached_targets(self.caches[0]) if on_cpu else None
+        self.resident = self._resident()
         self.count = len(drawn) or len(samples)
         self._epoch, self._order = -1, np.arange(0)
 
@@ -50,53 +59,95 @@ class Batches:
 
     def step(self, step: int) -> Iterator[Chunk]:
         """This process's share of one step's inputs to the loss, in chunks."""
-        size = self.settings.batch_size
-        return self._chunks([self._locate(step * size + n) for n in distributed.share(range(size))])
+        return map(self.finish, self._load_step(step))
 
     def epoch(self) -> Iterator[Chunk]:
         """Every cached view, or one view of every image, once, in order and in chunks."""
-        return self._chunks([(0, index) for index in range(self.count)])
+        chunks = list(self._split([(0, index) for index in range(self.count)]))
+        return map(self.finish, self._ahead(self._load, chunks, self.count))
+
+    def loaded(self, steps: range) -> Iterator[Iterable[Chunk]]:
+        """Each step's chunks as the host makes them. :meth:`finish` does the device's part."""
+        if self.backbone.device.type == "cpu":
+            return map(self._load_step, steps)  # A chunk is read only when it is needed.
+        images = len(steps) * self.settings.batch_size
+        return self._ahead(lambda step: list(self._load_step(step)), steps, images)
+
+    def finish(self, loaded: Chunk, dtype: torch.dtype = torch.float32) -> Chunk:
+        """A chunk of :meth:`loaded` as the loss takes it, with cached outputs in ``dtype``."""
+        if not self.caches:
+            pairs = zip(loaded, self.kinds, strict=True)
+            seen = [self.backbone.look(pixels, outputs) for pixels, (_, outputs) in pairs]
+            return tuple(output for outputs in seen for output in outputs.values())
+        if self.resident:
+            indices = loaded[0].to(self.backbone.device)
+            return tuple(held.index_select(0, indices).to(dtype) for held in self.resident)
+        device = self.backbone.device
+        return tuple(_cast(x.to(device), dtype) if isinstance(x, Tensor) else x for x in loaded)
 
     def _cache(self, items: list[Item], outputs: Sequence[str], progress: bool) -> CachedFeatures:
         if distributed.join():
             CachedFeatures(self.backbone, distributed.share(items), progress, outputs)
             distributed.wait()  # Machines that do not share a disk then compute the rest.
-        cache, device = (
-            CachedFeatures(self.backbone, items, progress, outputs),
-            self.backbone.device,
-        )
-        if untested_paths(device) and not isinstance(items[0][1], Whole):
-            for output in outputs:
-                cache.keep(output, torch.cuda.mem_get_info(device)[0] // 2)
-        return cache
+        return CachedFeatures(self.backbone, items, progress, outputs)
 
-    def _chunks(self, places: list[tuple[int, int]]) -> Iterator[Chunk]:
+    def _outputs(self) -> list[tuple[CachedFeatures, str]]:
+        pairs = zip(self.caches, self.kinds, strict=False)  # Fresh views have no caches.
+        return [(cache, name) for cache, (_, outputs) in pairs for name in outputs]
+
+    def _resident(self) -> list[Tensor]:
+        """Every cached output on the GPU, if they fit in half of its free memory."""
+        if self.backbone.device.type == "cpu" or isinstance(self.kinds[0][0], Whole):
+            return []
+        size = sum(cache.size(name) for cache, name in self._outputs())
+        if 2 * size > torch.cuda.mem_get_info(self.backbone.device)[0]:
+            return []
+        return [cache.whole(name) for cache, name in self._outputs()]
+
+    def _ahead(self, load: Callable[[T], R], jobs: Sequence[T], images: int) -> Iterator[R]:
+        if self.resident:
+            return map(load, jobs)
+        return loading.ahead(load, jobs, self.backbone.device, images)
+
+    def _load_step(self, step: int) -> Iterator[Chunk]:
+        size = self.settings.batch_size
+        places = [self._locate(step * size + n) for n in distributed.share(range(size))]
+        return map(self._load, self._split(places))
+
+    def _split(self, places: list[Place]) -> Iterator[list[Place]]:
         size = self.settings.batch_size
         if isinstance(self.kinds[0][0], Whole):
             size = 1  # Each image has its own shape.
         elif self.backbone.device.type == "cpu":
-            # Larger tensors come fresh from the kernel each time, and page faults then dominate.
+            most = SPARSE_CHUNK_ENTRIES if self.targets else CHUNK_ENTRIES
             patches = (self.settings.train_size // self.backbone.patch) ** 2
-            size = math.ceil(size / math.ceil(size * patches * self.backbone.width / 2_500_000))
-        for start in range(0, len(places), size):
-            chunk = places[start : start + size]
-            yield tuple(self._cached(chunk) if self.caches else self._fresh(chunk))
+            size = math.ceil(size / math.ceil(size * patches * self.backbone.width / most))
+        return (places[start : start + size] for start in range(0, len(places), size))
 
-    def _cached(self, chunk: list[tuple[int, int]]) -> Iterator[Any]:
-        indices = [index for _, index in chunk]
-        for cache, (_, outputs) in zip(self.caches, self.kinds, strict=True):
-            yield from (cache.read(indices, name) for name in outputs)
-        if self.targets:
-            yield self.targets.read(indices)
+    def _load(self, places: list[Place]) -> Chunk:
+        """Each source's pixels, or the cached outputs, or their indices if they are resident."""
+        indices = [index for _, index in places]
+        if not self.caches:
+            return tuple(map(loading.stack, zip(*loading.each(self._views, places), strict=True)))
+        if self.resident:
+            # From pinned memory, the copy does not wait for the device.
+            return (torch.tensor(indices, pin_memory=True),)
+        stored = tuple(cache.stored(indices, name) for cache, name in self._outputs())
+        return (*stored, self.targets.read(indices)) if self.targets else stored
 
-    def _fresh(self, chunk: list[tuple[int, int]]) -> Iterator[Tensor]:
-        chosen = [(self.samples[index], epoch) for epoch, index in chunk]
-        drawn = [(s, self._sources(s, epoch, self.settings.seed + 1)) for s, epoch in chosen]
-        for n, (_, outputs) in enumerate(self.kinds):
-            pixels = render([(sample, views[n][0]) for sample, views in drawn])
-            yield from self.backbone.look(pixels, outputs).values()
+    def _views(self, place: Place) -> list[np.ndarray]:
+        """The pixels of each source for one image, which is decoded once."""
+        epoch, sample = place[0], self.samples[place[1]]
+        views = [view for view, _ in self._sources(sample, epoch, self.settings.seed + 1)]
+        image, made = sample.image(), dict[AnyView, np.ndarray]()
+        for view in views:
+            if isinstance(view, holes.Hidden):
+                made[view] = view.hide(made[view.view])
+            elif view not in made:
+                made[view] = view.pixels(image)
+        return [made[view] for view in views]
 
-    def _locate(self, position: int) -> tuple[int, int]:
+    def _locate(self, position: int) -> Place:
         epoch, offset = divmod(position, self.count)
         if epoch != self._epoch:
             rng = np.random.default_rng([self.settings.seed, epoch])
@@ -107,3 +158,7 @@ class Batches:
         # Cached views leave the seed out of `draw`, so that all runs share them.
         rng = np.random.default_rng([int(sample.digest, 16), *draw])
         return self.model.sources(rng, self.backbone.patch)
+
+
+def _cast(stored: Tensor, dtype: torch.dtype) -> Tensor:
+    return stored if stored.dtype == dtype else blank(stored, dtype).copy_(stored)

@@ -3,15 +3,15 @@
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from cwlib import loading
 from cwlib.backbone import Backbone
 from cwlib.datasets import Sample
 from cwlib.errors import CwlibError
@@ -28,8 +28,7 @@ def render(items: Sequence[Item]) -> np.ndarray:
 
 
 def _pixels(items: Sequence[Item]) -> list[np.ndarray]:
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda item: item[1].pixels(item[0].image()), items))
+    return loading.each(lambda item: item[1].pixels(item[0].image()), items)
 
 
 class CachedFeatures:
@@ -51,53 +50,80 @@ class CachedFeatures:
         self.folder = cache_root() / f"features-v{FORMAT}/{backbone.name}-{backbone.fingerprint}"
         self.keys = [hashlib.sha256(f"{s.digest} {v}".encode()).hexdigest()[:32] for s, v in items]
         self.device = backbone.device
-        self._resident: dict[str, Tensor] = {}
         missing = [
             index
             for index in range(len(items))
             if not all(self._path(index, name).exists() for name in outputs)
         ]
-        chunk = 64 if self.device.type == "cuda" else 12
-        with tqdm(total=len(missing), desc="Features", disable=not (progress and missing)) as bar:
-            for start in range(0, len(missing), chunk):
-                indices = missing[start : start + chunk]
-                pixels = dict(zip(indices, _pixels([items[i] for i in indices]), strict=True))
-                for _, group in groupby(pixels.items(), lambda entry: entry[1].shape):
-                    alike, arrays = zip(*group, strict=True)
-                    for name, output in backbone.look(np.stack(arrays), outputs).items():
-                        self._write(alike, name, output.half())
+        size = 64 if self.device.type == "cuda" else 12
+        chunks = [missing[start : start + size] for start in range(0, len(missing), size)]
+
+        def stacks(indices: list[int]) -> list[Tensor]:
+            groups = groupby(_pixels([items[index] for index in indices]), np.shape)
+            return [loading.stack(list(alike)) for _, alike in groups]
+
+        loaded = loading.ahead(stacks, chunks, self.device, len(missing))
+        bar = tqdm(total=len(missing), desc="Features", disable=not (progress and missing))
+        # Files are written while the backbone works on the next chunk.
+        with bar, ThreadPoolExecutor() as writers:
+            writing: list[Future[None]] = []
+            for indices, groups in zip(chunks, loaded, strict=True):
+                seen = [backbone.look(pixels, outputs) for pixels in groups]
+                arrays = {name: [a for s in seen for a in _half(s[name])] for name in outputs}
+                _finish(writing)
+                writing = [
+                    writers.submit(_save, self._path(index, name), array)
+                    for name in outputs
+                    for index, array in zip(indices, arrays[name], strict=True)
+                ]
                 bar.update(len(indices))
+            _finish(writing)
+
+    def stored(self, indices: Sequence[int], output: str = "features") -> Tensor:
+        """One output for views of the same shape, in float16 on the CPU."""
+        return loading.stack([np.load(self._path(n, output), mmap_mode="c") for n in indices])
 
     def read(self, indices: Sequence[int], output: str = "features") -> Tensor:
         """One output for views of the same shape, in float32 on the backbone's device."""
-        if output in self._resident:
-            return self._resident[output][torch.tensor(indices)].float()
-        stored = np.stack([np.load(self._path(index, output), mmap_mode="r") for index in indices])
-        return torch.from_numpy(stored).to(self.device).float()
+        return self.stored(indices, output).to(self.device).float()
 
-    def keep(self, output: str, limit: int) -> None:
-        """Hold one output of every view on the device, if that takes at most ``limit`` bytes."""
-        shape = len(self.keys), *self.read([0], output).shape[1:]
-        if 2 * math.prod(shape) <= limit:
-            held = torch.empty(shape, dtype=torch.float16, device=self.device)
-            for start in range(0, len(held), 128):
-                held[start : start + 128] = self.read(range(len(held))[start : start + 128], output)
-            self._resident[output] = held
+    def size(self, output: str) -> int:
+        """The bytes in one output of every view, if all have the same shape."""
+        return len(self.keys) * self.stored([0], output).nbytes
+
+    def whole(self, output: str) -> Tensor:
+        """One output of every view, in float16 on the backbone's device."""
+        first, count = self.stored([0], output), len(self.keys)
+        held = first.new_empty(count, *first.shape[1:], device=self.device)
+        size = math.ceil(2**24 / first.nbytes)
+        chunks = [range(count)[start : start + size] for start in range(0, count, size)]
+        loaded = loading.ahead(lambda part: [self.stored(part, output)], chunks, self.device, count)
+        for part, (values,) in zip(chunks, loaded, strict=True):
+            held[part.start : part.stop] = values
+        return held
 
     def derived(self, index: int, name: str, compute: Callable[[int], np.ndarray]) -> np.ndarray:
         """An array that is stored beside a view's outputs, and computed if it is not there."""
         if not (path := self._path(index, name)).exists():
-            with atomic(path) as scratch:
-                np.save(scratch, compute(index))
+            _save(path, compute(index))
         return np.load(path)
 
     def _path(self, index: int, output: str) -> Path:
         suffix = "" if output == "features" else f".{output}"
         return self.folder / f"{self.keys[index]}{suffix}.npy"
 
-    def _write(self, indices: Sequence[int], name: str, output: Tensor) -> None:
-        if not output.isfinite().all():
-            raise CwlibError("This backbone's features do not fit in float16; use views=0.")
-        for index, array in zip(indices, output.cpu().numpy(), strict=True):
-            with atomic(self._path(index, name)) as scratch:
-                np.save(scratch, array)
+
+def _half(output: Tensor) -> np.ndarray:
+    if not (output := output.half()).isfinite().all():
+        raise CwlibError("This backbone's features do not fit in float16; use views=0.")
+    return output.cpu().numpy()
+
+
+def _save(path: Path, array: np.ndarray) -> None:
+    with atomic(path) as scratch:
+        np.save(scratch, array)
+
+
+def _finish(writing: list[Future[None]]) -> None:
+    for future in writing:
+        future.result()

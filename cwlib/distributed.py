@@ -49,6 +49,14 @@ def gather(items: list[T]) -> list[T]:
     return [item for each in lists for item in each]
 
 
+def add_up(tensors: list[torch.Tensor]) -> None:
+    """Replace each tensor by its sum over the processes, in one exchange."""
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    distributed.all_reduce(flat)
+    parts = flat.split([tensor.numel() for tensor in tensors])
+    torch._foreach_copy_(tensors, [p.view_as(t) for p, t in zip(parts, tensors, strict=True)])
+
+
 def wait() -> None:
     """Return once every process has come this far."""
     gather([])

@@ -1,67 +1,114 @@
 """The values and gradients of :mod:`cwlib.slots` and :mod:`cwlib.walks`, for less work."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import layer_norm, linear, pad
 
-from cwlib.devices import untested_paths
+from cwlib import kernels
+from cwlib.devices import blank
 from cwlib.slots import SlotAttention, compete
 from cwlib.walks import EPSILON
 
 # Entries in a temporary: within a CPU's cache, and enough to keep a GPU busy.
-TILE_ENTRIES = {"cpu": 2**20, "cuda": 2**25}
-TILE_ROWS = 256
+TILE_ENTRIES = {"cpu": 2**20, "cuda": 2**25, "kernel": 2**27}
+TILE_ROWS, KERNEL_ROWS, BAND = 256, 1024, 128
 
 
-def slot_attention(head: SlotAttention, features: Tensor, slots: Tensor) -> Tensor:
+def slot_attention(
+    head: SlotAttention, features: Tensor, slots: Tensor, standard: Tensor | None = None
+) -> Tensor:
     r"""``head(features, slots)`` for frozen features, without a key or value for each patch.
 
     After the ReLU, which gives :math:`h`, keys and values are linear in :math:`h` but for the
-    LayerNorm's scale :math:`r = (\lVert Ch + c \rVert^2 / D + \epsilon)^{-1/2}`. So a patch needs
-    only :math:`h` and :math:`r`, and the linear maps move to the K slots:
-    :math:`q (z W_k^\top)^\top = (q W_k) z^\top` and :math:`A (z W_v^\top) = (A z) W_v^\top`.
+    LayerNorm's scale :math:`r = (\lVert Ch + c \rVert^2 / D + \epsilon)^{-1/2}`: they are linear
+    maps of :math:`z = (r h, r, 1)`. So a patch needs only :math:`h` and :math:`r`, and the maps
+    move to the K slots: :math:`q (z W_k^\top)^\top = (q W_k) z^\top` and
+    :math:`A (z W_v^\top) = (A z) W_v^\top`.
+
+    ``standard`` is the features after a LayerNorm without weights, if that is already known.
     """
     if features.requires_grad:
         return head(features, slots)
     norm, first, _, second = head.encode
     assert isinstance(norm, nn.LayerNorm)
     assert isinstance(first, nn.Linear) and isinstance(second, nn.Linear)
-    width = features.shape[-1]
+    (batch, count, width), gru = slots.shape, head.gru
+    encode: Any = lambda *maps: _Encode.apply(features, *maps, norm.eps)  # noqa: E731
+    attend: Any = _attend
+    if kernels.usable(features, count):
+        from cwlib.kernels import encoder
+        from cwlib.kernels.attention import attend
+        from cwlib.kernels.norms import standardise
+
+        standard = standardise(features, norm.eps)[0] if standard is None else standard
+        encode = partial(encoder.encode, standard)
     weight, bias = second.weight - second.weight.mean(0), second.bias - second.bias.mean()
-    hidden, square, tape = _Encode.apply(
-        layer_norm(features, (width,), eps=norm.eps),
+    hidden, square, tape = encode(
         first.weight * norm.weight,
-        first(norm.bias),
+        (first.weight * norm.bias).sum(1) + first.bias,
         weight.T @ weight,
-        bias @ weight,
-        (2 * head.iterations, slots.shape[1]),
+        (bias[:, None] * weight).sum(0),
+        [head.iterations, 2 * count],
     )
     variance = (square + bias.square().sum()).clamp_min(0) / width
-    scale = (variance + head.norm_inputs.eps).rsqrt()[:, None]  # (B, 1, N)
-    gain, shift = head.norm_inputs.weight, head.norm_inputs.bias
-    weight, bias = gain[:, None] * weight, gain * bias
+    scale = (variance + head.norm_inputs.eps).rsqrt()  # (B, N)
+    gain, shift = head.norm_inputs.weight[:, None], head.norm_inputs.bias[:, None]
+    # From z to the normalised input. Six more columns keep rows aligned for matrix products.
+    lift = pad(torch.cat([gain * weight, gain * bias[:, None], shift], dim=1), (0, 6))
+    asks = [head.q.weight.T, head.k.weight, lift / math.sqrt(width)]
+    tells = [gru.weight_ih, head.v.weight, lift]
+    if batch * count * head.iterations > width:  # Multiplying the maps first is then less work.
+        asks, tells = [reduce(torch.matmul, asks)], [tells[0] @ (tells[1] @ tells[2])]
 
-    pages = iter(tape.unbind(1))
-    for _ in range(head.iterations):
-        query = head.query(slots) @ head.k.weight  # (B, K, D)
-        scores = _Product.apply(query @ weight, hidden, next(pages), True) + query @ bias[:, None]
-        weights = compete(scores * scale + query @ shift[:, None]) * scale  # (B, K, N)
-        pooled = _Product.apply(weights, hidden, next(pages), False)  # (B, K, D)
-        mean = pooled @ weight.T + weights.sum(-1, keepdim=True) * bias + shift
-        slots = head.update(slots, head.v(mean))
-    return slots
+    slots = slots.flatten(0, 1)
+    for page in tape.unbind(1):
+        query = reduce(torch.matmul, asks, head.norm_slots(slots)).unflatten(0, (batch, count))
+        pooled = attend(query, hidden, scale, page)[0].flatten(0, 1)
+        slots = _gru(gru, reduce(linear, tells[:0:-1], pooled), slots, tells[0])
+        slots = slots + head.mlp(slots)
+    return slots.unflatten(0, (batch, count))
+
+
+def _gru(cell: nn.GRUCell, inputs: Tensor, state: Tensor, weight: Tensor) -> Tensor:
+    """``cell(inputs, state)``, with ``weight`` in place of the cell's own for the inputs."""
+    if not torch.compiler.is_compiling():
+        return torch.gru_cell(inputs, state, weight, cell.weight_hh, cell.bias_ih, cell.bias_hh)
+    # The compiler cannot trace CUDA's fused cell.
+    given = linear(inputs, weight, cell.bias_ih).unflatten(1, (3, -1))
+    held = linear(state, cell.weight_hh, cell.bias_hh).unflatten(1, (3, -1))
+    reset, keep = (given[:, :2] + held[:, :2]).sigmoid().unbind(1)
+    new = (given[:, 2] + reset * held[:, 2]).tanh()
+    return new + keep * (state - new)
+
+
+def _attend(query: Tensor, hidden: Tensor, scale: Tensor, page: Tensor) -> tuple[Tensor]:
+    """One round: (B, K, D + 8) queries on z to each slot's mean of z, which is as wide.
+
+    ``hidden`` is (B, N, D), ``scale`` is (B, N), and ``page`` is (B, 2 K, N + D), from the tape.
+    """
+    ask, offset, constant, _ = query.split([hidden.shape[-1], 1, 1, 6], dim=-1)
+    asked, told = page.chunk(2, dim=1)
+    scores = (_Product.apply(ask, hidden, asked, True) + offset) * scale[:, None] + constant
+    weights = compete(scores) * scale[:, None]  # (B, K, N)
+    pooled, mean_scale = _Product.apply(weights, hidden, told, False), weights.sum(-1, keepdim=True)
+    return (pad(torch.cat([pooled, mean_scale, torch.ones_like(mean_scale)], dim=-1), (0, 6)),)
 
 
 class _Encode(torch.autograd.Function):
-    """All the work done for each patch: h = relu(x W' + b), and h G h + 2 h g for a symmetric G.
+    """All the work done for each patch: h = relu(LN(x) W' + b), and h G h + 2 h g for G = G'.
 
     Each later product with h has a gradient of rank K. Autograd would expand every one to N x D
     and add them up. Here they come back as factors, in the gradient of a blank ``tape`` of shape
-    (B, products, K, N + D), and are expanded together, a few images at a time.
+    (B, rounds, 2 K, N + D), and are expanded together, a few images at a time.
     """
 
     @staticmethod
@@ -72,37 +119,47 @@ class _Encode(torch.autograd.Function):
         bias: Tensor,
         gram: Tensor,
         offset: Tensor,
-        pages: tuple[int, int],
+        pages: list[int],
+        eps: float,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        batch, patches, width = inputs.shape
-        hidden = linear(inputs, weight, bias).relu_()
-        slope = linear(hidden, gram, offset)
+        (batch, patches, width), kind = inputs.shape, inputs.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else inputs.dtype
+        hidden, slope = blank(inputs, dtype), blank(inputs, dtype)
         square = inputs.new_empty(batch, patches)
-        for part in _images(inputs, patches * width):
-            square[part] = (slope[part] + offset).mul_(hidden[part]).sum(-1, dtype=square.dtype)
+        weight, gram = weight.to(dtype), gram.to(dtype)
+        for part in _images(batch, patches * width, kind):
+            standard = layer_norm(inputs[part], (width,), eps=eps).to(dtype)
+            torch.matmul(standard, weight.T, out=hidden[part]).add_(bias).relu_()
+            torch.matmul(hidden[part], gram, out=slope[part]).add_(offset)
+            product = torch.add(slope[part], offset, out=standard).mul_(hidden[part])
+            square[part] = product.sum(-1, dtype=square.dtype)
         ctx.save_for_backward(inputs, hidden, slope)
+        ctx.eps = eps
         ctx.mark_non_differentiable(hidden)
         ctx.set_materialize_grads(False)
-        return hidden, square, inputs.new_zeros(batch, *pages, patches + width)
+        return hidden, square, inputs.new_zeros(()).expand(batch, *pages, patches + width)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, _: None, d_square: Tensor, tape: Tensor) -> tuple[Tensor | None, ...]:
         inputs, hidden, slope = ctx.saved_tensors
-        _batch, patches, width = hidden.shape
+        batch, patches, width = hidden.shape
         left, right = tape.flatten(1, 2).to(hidden.dtype).split([patches, width], dim=-1)
         d_square = d_square.to(hidden.dtype)[..., None]
         d_weight, d_gram = inputs.new_zeros(2, width, width)
         d_bias, d_offset = inputs.new_zeros(2, width)
-        for part in _images(inputs, patches * width):
+        for part in _images(batch, patches * width, inputs.device.type):
             d_hidden = (left[part].mT @ right[part]).addcmul_(d_square[part], slope[part], value=2)
-            d_linear = torch.ops.aten.threshold_backward(d_hidden, hidden[part], 0).flatten(0, 1)
-            d_weight += d_linear.T @ inputs[part].flatten(0, 1).to(hidden.dtype)
+            units, d_linear = hidden[part].flatten(0, 1), d_hidden.flatten(0, 1)
+            torch.ops.aten.threshold_backward(d_linear, units, 0, grad_input=d_linear)
+            standard = layer_norm(inputs[part], (width,), eps=ctx.eps).to(hidden.dtype)
+            d_weight += d_linear.T @ standard.flatten(0, 1)
             d_bias += d_linear.sum(0)
-            scaled = (d_square[part] * hidden[part]).flatten(0, 1)
-            d_gram += scaled.T @ hidden[part].flatten(0, 1)
+            scaled = torch.mul(d_square[part].flatten(0, 1), units, out=d_linear)
+            for top in range(0, width, BAND):  # It is symmetric, so the upper half is enough.
+                d_gram[top : top + BAND, top:] += scaled[:, top : top + BAND].T @ units[:, top:]
             d_offset += 2 * scaled.sum(0)
-        return None, d_weight, d_bias, d_gram, d_offset, None
+        return None, d_weight, d_bias, d_gram.triu() + d_gram.triu(1).T, d_offset, None, None
 
 
 class _Product(torch.autograd.Function):
@@ -140,67 +197,89 @@ def parts_whole_parts_loss(
         threshold: The target's :math:`\gamma`.
         temperature: The target's :math:`\tau_S`.
     """
-    # One more slot, which every walk passes through with weight epsilon, adds it for free.
-    up, down = pad(up, (0, 0, 0, 1), value=1.0), pad(down, (0, 0, 0, 1), value=EPSILON)
-    return _TiledLoss.apply(up, down, unit, threshold, temperature)
+    return _mean(up, down, *_tiles(up.detach(), down.detach(), unit, threshold, temperature))
 
 
-def sparse_loss(up: Tensor, down: Tensor, rows: Tensor, columns: Tensor, values: Tensor) -> Tensor:
-    """The same loss from a target's non-zero entries, taking the walk only where they are."""
-    up, down = (step.transpose(0, 1).flatten(1) for step in (up, down))  # (K, B N)
-    steps = up.gather(1, rows.expand(len(up), -1)) * down.gather(1, columns.expand(len(up), -1))
-    return -(values * (steps.sum(dim=0) + EPSILON).log()).sum() / up.shape[1]
+def sparse_loss(up: Tensor, down: Tensor, targets: Sequence[csr_array]) -> Tensor:
+    """The same loss from each image's (N, N) target, walking only to its non-zero entries."""
+    return _mean(up, down, *_sparse(up.detach(), down.detach(), targets))
+
+
+def _sparse(
+    up: Tensor, down: Tensor, targets: Sequence[csr_array]
+) -> tuple[Tensor, Tensor, Tensor]:
+    def image(up: np.ndarray, down: np.ndarray, goal: csr_array) -> tuple[np.ndarray, ...]:
+        steps = up.repeat(np.diff(goal.indptr), axis=0) * down.take(goal.indices, axis=0)
+        walk = np.einsum("ek->e", steps) + EPSILON
+        ratio = csr_array((goal.data / walk, goal.indices, goal.indptr), goal.shape)
+        return (goal.data * np.log(walk)).sum(), (ratio @ down).T, (ratio.T @ up).T
+
+    steps = (step.mT.contiguous().numpy() for step in (up, down))
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        columns = zip(*pool.map(image, *steps, targets), strict=True)
+    totals, d_up, d_down = (torch.from_numpy(np.stack(column)) for column in columns)
+    return totals.sum(), d_up, d_down
+
+
+def _tile(
+    unit: Tensor, up: Tensor, down: Tensor, top: int, threshold: float, temperature: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    r""":math:`\sum S \log M` over R rows from ``top``, and its gradients for ``up`` and ``down``.
+
+    ``unit`` is (B, N, D), ``up`` is (B, K, R), for those rows alone, and ``down`` is (B, K, N).
+    """
+    logits = ((unit[:, top : top + up.shape[-1]] / temperature) @ unit.mT).to(up.dtype)
+    torch.threshold_(logits, threshold / temperature, -torch.inf)
+    logits.diagonal(top, -2, -1).fill_(1 / temperature)
+    with torch.autocast(up.device.type, enabled=False):
+        goal = logits.softmax(dim=-1)
+        # One more slot, which every walk passes through with weight epsilon, adds it for free.
+        walk = pad(up, (0, 0, 0, 1), value=1.0).mT @ pad(down, (0, 0, 0, 1), value=EPSILON)
+        ratio = torch.div(goal, walk, out=logits)
+        return goal.flatten() @ walk.log_().flatten(), down @ ratio.mT, up @ ratio
 
 
 def _tiles(
     up: Tensor, down: Tensor, unit: Tensor, threshold: float, temperature: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    r""":math:`\sum S \log M`, and its gradients with respect to ``up`` and ``down``."""
-    patches = up.shape[-1]
-    height = -(-patches // -(-patches // TILE_ROWS))  # Equal tiles, with no sliver left over.
-    d_up, d_down = torch.empty_like(up), torch.zeros_like(down)
-    total = up.new_zeros(())
-    for part in _images(up, height * patches):
+    batch, slots, patches = up.shape
+    tile, most, kind = _tile, TILE_ROWS, up.device.type
+    if kernels.usable(unit, slots):
+        from cwlib.kernels.walk import tile
+
+        most, kind = KERNEL_ROWS, "kernel"
+    height = -(-patches // -(-patches // most))  # Equal tiles, with no sliver left over.
+    d_up, d_down, total = torch.empty_like(up), torch.zeros_like(down), up.new_zeros(())
+    for part in _images(batch, height * patches, kind):
         for top in range(0, patches, height):
             rows = slice(top, top + height)
-            logits = ((unit[part, rows] / temperature) @ unit[part].mT).to(up.dtype)
-            torch.threshold_(logits, threshold / temperature, -torch.inf)
-            logits.diagonal(top, -2, -1).fill_(1 / temperature)
-            with torch.autocast(up.device.type, enabled=False):
-                goal = logits.softmax(dim=-1)
-                walk = up[part, :, rows].mT @ down[part]
-                ratio = torch.div(goal, walk, out=logits)
-                total += goal.flatten() @ walk.log_().flatten()
-                d_up[part, :, rows] = down[part] @ ratio.mT
-                d_down[part] += up[part, :, rows] @ ratio
+            value, d_up[part, :, rows], slope = tile(
+                unit[part], up[part, :, rows], down[part], top, threshold, temperature
+            )
+            total += value
+            d_down[part] += slope
     return total, d_up, d_down
 
 
-class _TiledLoss(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, up: Tensor, down: Tensor, unit: Tensor, threshold: float, temperature: float
-    ) -> Tensor:
-        batch, _, patches = up.shape
-        if untested_paths(up.device):
-            from cwlib.kernels import loss_and_gradients
+def _mean(up: Tensor, down: Tensor, total: Tensor, d_up: Tensor, d_down: Tensor) -> Tensor:
+    """Minus ``total`` for each patch, with the gradients that were gathered beside it."""
+    return _Known.apply(up, down, total, d_up, d_down) / -up[:, 0].numel()
 
-            unit = unit.to(torch.bfloat16 if torch.is_autocast_enabled("cuda") else unit.dtype)
-            total, d_up, d_down = loss_and_gradients(up, down, unit, threshold, temperature)
-        else:
-            total, d_up, d_down = _tiles(up, down, unit, threshold, temperature)
-        ctx.save_for_backward(d_up, d_down)
-        return -total / (batch * patches)
+
+class _Known(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, up: Tensor, down: Tensor, total: Tensor, *gradients: Tensor) -> Tensor:
+        ctx.save_for_backward(*gradients)
+        return total.clone()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         d_up, d_down = ctx.saved_tensors
-        grad = -grad / (d_up.shape[0] * d_up.shape[2])
         return grad * d_up, grad * d_down, None, None, None
 
 
-def _images(batch: Tensor, entries: int) -> Iterator[slice]:
-    """Slices of a batch that fill one tile, at ``entries`` for each image."""
-    count = max(1, TILE_ENTRIES[batch.device.type] // entries)
-    return (slice(start, start + count) for start in range(0, len(batch), count))
+def _images(batch: int, entries: int, kind: str) -> Iterator[slice]:
+    """Slices of a batch that fill one tile of this ``kind``, at ``entries`` for each image."""
+    count = max(1, TILE_ENTRIES[kind] // entries)
+    return (slice(start, start + count) for start in range(0, batch, count))

@@ -19,18 +19,22 @@ FILL = (124, 116, 104)
 def generate(kind: str, seed: int, side: int = 512) -> np.ndarray:
     """(side, side) bool: ``"light"`` or ``"heavy"`` streaks and holes, true where hidden."""
     rng = np.random.default_rng(seed)
-    share = rng.uniform(*SHARES[kind])
+    goal = rng.uniform(*SHARES[kind]) * 512**2
     draw = ImageDraw.Draw(canvas := Image.new("L", (512, 512)))
-    while canvas.histogram()[255] < share * 512**2:
+    most = 0.0  # Counting costs more than drawing, so it waits until enough may be covered.
+    while most < goal or (most := int(np.count_nonzero(np.asarray(canvas)))) < goal:
         place = rng.uniform(0, 512, 2)
         if rng.random() < 0.25:
             radii = rng.uniform(8, 45, 2)
             draw.ellipse([*(place - radii), *(place + radii)], fill=255)
+            most += np.prod(2 * radii + 2)
         else:
             headings = rng.uniform(0, 2 * np.pi) + rng.normal(0, 0.6, rng.integers(4, 14)).cumsum()
-            moves = rng.uniform(8, 28) * np.stack([np.cos(headings), np.sin(headings)], axis=1)
-            path = [tuple(point) for point in place + moves.cumsum(axis=0)]
-            draw.line(path, fill=255, width=int(rng.integers(3, 24)), joint="curve")
+            stride, width = rng.uniform(8, 28), int(rng.integers(3, 24))
+            moves = stride * np.stack([np.cos(headings), np.sin(headings)], axis=1)
+            path = list(map(tuple, (place + moves.cumsum(axis=0)).tolist()))
+            draw.line(path, fill=255, width=width, joint="curve")
+            most += (len(path) * stride + width + 4) * (width + 4)
     return np.array(canvas.resize((side, side), Image.Resampling.NEAREST)) > 0
 
 
@@ -92,7 +96,11 @@ class Hidden:
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """(size, size, 3) uint8."""
-        pixels, side = self.view.pixels(image), self.view.size
+        return self.hide(self.view.pixels(image))
+
+    def hide(self, pixels: np.ndarray) -> np.ndarray:
+        """A copy of the ``view``'s pixels, with the holes."""
+        pixels, side = pixels.copy(), self.view.size
         if self.file:
             mask = self.file.image().convert("L").resize((side, side), Image.Resampling.BILINEAR)
             pixels[np.array(mask) > 127] = FILL

@@ -34,19 +34,20 @@ def load_image(source: ImageLike, *, upright: bool = True) -> Image.Image:
         return _to_rgb(source, upright)
     try:
         with Image.open(source) as image:
-            return _to_rgb(image, upright)
+            return _to_rgb(image, upright, own=True)
     except Exception as error:  # Each decoder raises its own types for a damaged file.
         raise CwlibError(f"Cannot read the image {source}: {error}") from error
 
 
-def _to_rgb(image: Image.Image, upright: bool) -> Image.Image:
+def _to_rgb(image: Image.Image, upright: bool, own: bool = False) -> Image.Image:
     if not 0 < image.width * image.height <= MAX_PIXELS:
         raise CwlibError(
             f"an image must have 1 to {MAX_PIXELS:,} pixels, not {image.width} x {image.height}."
         )
     profile = image.info.get("icc_profile") if upright else None
     if upright:
-        image = ImageOps.exif_transpose(image)
+        image = image if own else image.copy()
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey at 255.
         image = _from_array(np.asarray(image).clip(0, 65535).astype(np.uint16))
     elif image.mode == "F":

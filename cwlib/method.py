@@ -47,6 +47,7 @@ class Method(nn.Module):
 
     Attributes:
         step: The optimiser step that training is at, for losses that follow a schedule.
+        compiled: Whether the loss may spend time on ``torch.compile``.
     """
 
     position_mean: Tensor
@@ -54,11 +55,19 @@ class Method(nn.Module):
 
     def __init__(self, settings: Settings, width: int) -> None:
         super().__init__()
-        self.settings, self.width, self.step = settings, width, 0
+        self.settings, self.width, self.step, self.compiled = settings, width, 0, False
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             self.build()
         self.register_buffer("position_mean", torch.zeros(1, 1, width))
+
+    @property
+    def replayable(self) -> bool:
+        """Whether the loss can be a CUDA graph: it has fixed shapes and needs nothing of the host.
+
+        On a GPU, such a loss gets a generator on that device, and may get float16 features.
+        """
+        return False
 
     def build(self) -> None:
         """Create the layers."""

@@ -1,14 +1,20 @@
 """Cyclic Walks: slot attention on frozen features, with a loss and masks."""
 
+from functools import cache
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from cwlib import fast, walks
+from cwlib import fast, kernels, walks
 from cwlib.cache import CachedFeatures
 from cwlib.method import Chunk
 from cwlib.slot_method import SlotMethod
 from cwlib.targets import CachedTargets, SparseTarget
+
+# Features, and the threshold and temperature that make a target of them.
+Target = tuple[Tensor, float, float]
 
 
 class CyclicWalks(SlotMethod):
@@ -19,6 +25,10 @@ class CyclicWalks(SlotMethod):
         width: D, the size of a feature.
     """
 
+    @property
+    def replayable(self) -> bool:
+        return self.settings.method == "walks"
+
     def build(self) -> None:
         settings, width = self.settings, self.width
         self.build_slots(width)
@@ -26,11 +36,20 @@ class CyclicWalks(SlotMethod):
             nn.Linear(width, width) if settings.project else nn.Identity() for _ in range(2)
         )
 
-    def steps(self, parts: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
-        r""":math:`M_{x,\hat s}^\top` (up) and :math:`M_{\hat s,x}` (down), both (B, K, N)."""
+    def steps(
+        self, parts: Tensor, slots: Tensor, unit: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        r""":math:`M_{x,\hat s}^\top` (up) and :math:`M_{\hat s,x}` (down), both (B, K, N).
+
+        ``unit`` is the parts at unit length, if that is already known.
+        """
         parts, slots = self.project_parts(parts), self.project_slots(slots)
-        # Dividing K x N products by the patches' lengths is cheaper than normalising N x D.
-        lengths = parts.norm(dim=-1).clamp_min(1e-12)[:, None]
+        lengths: Tensor | float
+        if unit is None or self.settings.project:
+            # Dividing K x N products by the patches' lengths is cheaper than normalising N x D.
+            lengths = parts.norm(dim=-1).clamp_min(1e-12)[:, None]
+        else:
+            parts, lengths = unit, 1.0
         logits = (normalize(slots, dim=-1) @ parts.mT).to(self.position_mean.dtype)
         logits = logits / (lengths * self.settings.temperature)
         return logits.softmax(dim=-2), logits.softmax(dim=-1)
@@ -62,18 +81,31 @@ class CyclicWalks(SlotMethod):
         self, features: Tensor, generator: torch.Generator | None, known: SparseTarget | None = None
     ) -> tuple[Tensor, Tensor]:
         """:meth:`loss`, and the (B, K, D) slots that it was taken on."""
-        settings = self.settings
         parts, targets = self._draw(features, generator)
-        slots = self.slots(parts, generator)
-        up, down = self.steps(parts, slots)
+        walk = CyclicWalks._walk
+        if self.compiled and kernels.usable(parts, self.settings.slots):
+            walk = _compiled_walk()
+        return walk(self, parts, self.initial(len(parts), generator), targets, known)
+
+    def _walk(
+        self, parts: Tensor, start: Tensor, targets: list[Target], known: SparseTarget | None
+    ) -> tuple[Tensor, Tensor]:
+        settings, standard, unit = self.settings, None, None
+        if kernels.usable(parts, settings.slots):
+            from cwlib.kernels.norms import standardise
+
+            standard, unit = standardise(parts, self.attention.norm_inputs.eps)
+        slots = fast.slot_attention(self.attention, parts, start, standard)
+        up, down = self.steps(parts, slots, unit)
         wpw = pwp = up.new_zeros(())
         if settings.alpha:
             wpw = -((down * up).sum(dim=-1) + walks.EPSILON).log().mean()
         if known:
-            pwp = fast.sparse_loss(up, down, *known)
+            pwp = fast.sparse_loss(up, down, known)
         elif settings.beta:
             for source, threshold, temperature in targets:
-                unit = normalize(source.detach(), dim=-1)
+                if unit is None or source is not parts:
+                    unit = normalize(source.detach(), dim=-1)
                 pwp = pwp + fast.parts_whole_parts_loss(up, down, unit, threshold, temperature)
         return self._weigh(wpw, pwp / len(targets), parts.shape[1]), slots
 
@@ -90,17 +122,19 @@ class CyclicWalks(SlotMethod):
 
     def _draw(
         self, features: Tensor, generator: torch.Generator | None
-    ) -> tuple[Tensor, list[tuple[Tensor, float, float]]]:
+    ) -> tuple[Tensor, list[Target]]:
         """This step's parts, and the arguments of each target that is to be averaged."""
         settings = self.settings
         batch, height, width, _ = features.shape
         sources = [self.parts(features)]
         if settings.position_target:
-            codes = walks.position_codes(height, width, self.width).to(features)
+            with features.device:
+                codes = walks.position_codes(height, width, self.width).to(self.position_mean.dtype)
             sources.append(codes.expand(batch, -1, -1))
         if 0 < settings.patches < height * width:
-            order = torch.rand(batch, height * width, generator=generator).argsort(dim=1)
-            chosen = order[:, : settings.patches].to(features.device)
+            where = generator.device if generator else None
+            order = torch.rand(batch, height * width, generator=generator, device=where)
+            chosen = order.argsort(dim=1)[:, : settings.patches].to(features.device)
             images = torch.arange(batch, device=features.device)[:, None]
             sources = [source[images, chosen] for source in sources]
         temperature = settings.target_temperature or settings.temperature
@@ -113,3 +147,9 @@ class CyclicWalks(SlotMethod):
         if settings.average == "entries":
             wpw, pwp = wpw / settings.slots, pwp / patches
         return settings.alpha * wpw + settings.beta * pwp
+
+
+@cache
+def _compiled_walk() -> Any:
+    # Timing kernels to choose among them would let a resumed run round differently.
+    return torch.compile(CyclicWalks._walk, dynamic=False, options={"deterministic": True})

@@ -1,6 +1,7 @@
 """PEEKABOO (Zunair and Ben Hamza, 2024), and FOUND (Siméoni et al., 2023), which it builds on."""
 
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -122,7 +123,8 @@ def solve(masks: Tensor, solver: BilateralSolver) -> Tensor:
     dropped for the input.
     """
     cut = (solver(masks) > 0.5).cpu().numpy()
-    result = torch.from_numpy(np.stack([_tidy(mask) for mask in cut])).to(masks.device)
+    with ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:
+        result = torch.from_numpy(np.stack(list(pool.map(_tidy, cut)))).to(masks.device)
     both, either = (x.count_nonzero(dim=(1, 2)) for x in (result & masks, result | masks))
     return result.where((2 * both > either)[:, None, None], masks)
 

@@ -1,18 +1,19 @@
 """A photograph in, its objects and regions out."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import interpolate, normalize
 
 from cwlib import grouping
-from cwlib.backbone import Backbone
-from cwlib.devices import Precision
+from cwlib.backbone import Backbone, Pixels
+from cwlib.devices import Precision, autocast
 from cwlib.errors import CwlibError
+from cwlib.graphs import Replayed
 from cwlib.images import ImageLike, Whole, load_image
 from cwlib.masks import refine, to_labels
 from cwlib.model import CyclicWalks
@@ -44,6 +45,8 @@ class Segmenter:
             model = CyclicWalks.load(model or DEFAULT_MODEL)
         self.backbone = Backbone.of(model.settings, backbone, device=device, precision=precision)
         self.model = model.to(self.backbone.device)
+        labels = partial(_slot_labels, self.backbone, self.model)
+        self._slot_labels = Replayed(labels, self.backbone.device, model=self.model)
 
     def __call__(self, image: ImageLike, max_objects: int = MAX_OBJECTS) -> Segmentation:
         """Segment a path, PIL image or array at its own size, into at most ``max_objects``."""
@@ -52,6 +55,20 @@ class Segmenter:
         image = load_image(image)
         features, attention = self.backbone.attend(self.pixels(image)[None])
         return self.from_features(image, features[0], attention[0], max_objects)
+
+    def slot_labels(self, pixels: Pixels) -> Tensor:
+        """The paper's inference on a batch: each pixel's slot, with no grouping or refinement.
+
+        Takes (B, H, W, 3) uint8 RGB, whose sides are multiples of the patch, and gives (B, H, W)
+        int64 on the device. On a GPU, repeated batches of one shape replay a CUDA graph.
+        """
+        if isinstance(pixels, np.ndarray):
+            pixels = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
+        if pixels.dtype != torch.uint8 or pixels.shape[3:] != (3,) or not pixels.numel():
+            raise CwlibError(
+                f"pixels must be (B, H, W, 3) uint8, not {tuple(pixels.shape)} {pixels.dtype}."
+            )
+        return self._slot_labels(pixels)
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """The backbone's input: the image's shape, with about as many patches as in a square."""
@@ -96,6 +113,14 @@ class Segmenter:
             features=normalize(vectors, dim=-1).cpu().numpy()[kept],
             salience=salience.cpu().numpy()[kept],
         )
+
+
+@torch.no_grad()
+def _slot_labels(backbone: Backbone, model: CyclicWalks, pixels: Tensor) -> Tensor:
+    seen = backbone.look(pixels, [model.reads])[model.reads]
+    with autocast(backbone.device, backbone.dtype):
+        masks = model.masks(seen)
+    return interpolate(masks, pixels.shape[1:3], mode="bilinear").max(dim=1).indices
 
 
 def _largest_first(areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -69,21 +69,26 @@ class SlotAttention(nn.Module):
 class InitialSlots(nn.Module):
     """Where slots start: draws from one learned Gaussian, or one learned vector for each slot."""
 
+    fixed: Tensor
+
     def __init__(self, count: int, width: int, learned: bool) -> None:
         super().__init__()
-        self.count = count
         rows = count if learned else 1
         self.mean = nn.Parameter(torch.randn(rows, width))
         self.log_spread = None if learned else nn.Parameter(torch.empty(1, width))
         if self.log_spread is not None:
             nn.init.xavier_uniform_(self.mean)
             nn.init.xavier_uniform_(self.log_spread)
+        fixed = torch.randn(1, count, width, generator=torch.Generator().manual_seed(0))
+        self.register_buffer("fixed", fixed, persistent=False)
 
     def forward(self, batch: int, generator: torch.Generator | None = None) -> Tensor:
         """(B, K, D). Without a generator every image gets the same draw, so masks repeat."""
         if self.log_spread is None:
             return self.mean.expand(batch, -1, -1)
-        draws = 1 if generator is None else batch
-        generator = generator or torch.Generator().manual_seed(0)
-        noise = torch.randn(draws, self.count, self.mean.shape[1], generator=generator)
+        noise = self.fixed
+        if generator is not None:
+            noise = torch.randn(
+                batch, *noise.shape[1:], generator=generator, device=generator.device
+            )
         return (self.mean + self.log_spread.exp() * noise.to(self.mean)).expand(batch, -1, -1)

@@ -1,11 +1,10 @@
 """The parts-whole-parts target on disk. It depends on frozen features alone, and is mostly zero."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from scipy.sparse import csr_array
 
 from cwlib import walks
 from cwlib.cache import CachedFeatures
@@ -14,12 +13,8 @@ from cwlib.cache import CachedFeatures
 MAX_DENSITY, MAX_PATCHES = 0.15, 1024
 
 
-class SparseTarget(NamedTuple):
-    """The non-zero entries of a batch's targets. Patches are numbered through the batch."""
-
-    rows: Tensor
-    columns: Tensor
-    values: Tensor
+class SparseTarget(list[csr_array]):
+    """The (N, N) target of each image in a batch."""
 
 
 class CachedTargets:
@@ -39,12 +34,13 @@ class CachedTargets:
 
     def read(self, indices: Sequence[int]) -> SparseTarget:
         """The targets of these views."""
-        stored = [self.cache.derived(index, self.name, self._compute) for index in indices]
-        places = np.concatenate([entry[0] for entry in stored])
-        firsts = np.repeat(np.arange(len(stored)) * self.patches, [e.shape[1] for e in stored])
-        values = np.concatenate([entry[1] for entry in stored]).view(np.float32)
-        entries = firsts + (places >> 16), firsts + (places & 0xFFFF), values
-        return SparseTarget(*map(torch.from_numpy, entries))
+        return SparseTarget(map(self._matrix, indices))
+
+    def _matrix(self, index: int) -> csr_array:
+        places, values = self.cache.derived(index, self.name, self._compute)
+        starts = places.searchsorted(np.arange(self.patches + 1, dtype=np.int32) << 16)
+        entries = values.view(np.float32), places & 0xFFFF, starts.astype(np.int32)
+        return csr_array(entries, (self.patches, self.patches))
 
     def _compute(self, index: int) -> np.ndarray:
         """(2, entries) int32: the row and column in two halves, and the bits of the value."""

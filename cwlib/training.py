@@ -3,10 +3,10 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,20 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
-from cwlib import distributed, storage
+from cwlib import distributed, kernels, storage
 from cwlib.backbone import Backbone
 from cwlib.batches import Batches
 from cwlib.datasets import Sample
 from cwlib.devices import autocast
 from cwlib.errors import CwlibError
+from cwlib.graphs import Replayed
 from cwlib.method import Chunk, create
 from cwlib.settings import Settings
 
 # The loop waits for the device only this often, to read the losses.
-REPORT_EVERY = 10
+REPORT_EVERY, UNWATCHED_GRAPH_EVERY = 10, 100
+# From this many steps, torch.compile earns back its time on a GPU.
+COMPILED_STEPS = 50_000
 
 
 def learning_rate(settings: Settings, step: int) -> float:
@@ -72,10 +75,19 @@ class Run:
         # Groups keep the parameters in order, which checkpoints rely on.
         runs = groupby(self.model.named_parameters(), lambda entry: self.model.rate(entry[0]))
         groups = [{"params": [value for _, value in run], "share": share} for share, run in runs]
+        device = self.model.position_mean.device
+        self.replays = device.type == "cuda" and self.model.replayable
+        self.generator = torch.Generator(device if self.replays else "cpu")
+        for group in groups if self.replays else ():
+            group["lr"] = torch.zeros((), device=device)  # A graph would freeze a number.
         decay = self.model.settings.weight_decay
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=decay, fused=True)
+        self.optimiser = torch.optim.AdamW(
+            groups, weight_decay=decay, fused=True, capturable=self.replays
+        )
         self._loss: Any = _Loss(self.model)
-        if distributed.join():
+        # Its hooks cannot run inside a graph, so replayed steps add their gradients up afterwards.
+        self._parallel = distributed.join() and not self.replays
+        if self._parallel:
             self._loss = DistributedDataParallel(self._loss)
 
     def step(self, step: int, chunks: Iterable[Chunk], plain: bool = False) -> Tensor:
@@ -83,31 +95,64 @@ class Run:
 
         Under ``torchrun``, the chunks and the loss are this process's share of the batch's.
         """
-        model, settings = self.model, self.model.settings
+        self._schedule(step)
+        return self._update(self._gradients(chunks, plain))
+
+    def steps(self, batches: Batches, numbers: range) -> Generator[Tensor, None, None]:
+        """:meth:`step` for each number in turn, as a CUDA graph if the model allows one."""
+        if not self.replays:
+            for number, loaded in zip(numbers, batches.loaded(numbers), strict=True):
+                yield self.step(number, map(batches.finish, loaded))
+            return
+        device, alone = batches.backbone.device, distributed.count() == 1
+        with autocast(device, self.dtype):
+            probe = torch.empty(0, self.model.width, device=device)
+            dtype = torch.half if kernels.usable(probe, self.model.settings.slots) else torch.float
+
+        def work(*loaded: Tensor) -> Tensor:
+            loss = self._gradients([batches.finish(loaded, dtype)])
+            return self._update(loss) if alone else loss
+
+        replayed = Replayed(work, device, self.generator)
+        for number, (chunk,) in zip(numbers, batches.loaded(numbers), strict=True):
+            self._schedule(number)
+            self.model.compiled = self.model.settings.steps >= COMPILED_STEPS
+            loss = replayed(*chunk)
+            self.model.compiled = False
+            yield loss if alone else self._update(loss)
+
+    def _schedule(self, step: int) -> None:
+        settings, self.model.step = self.model.settings, step
         seed = int(np.random.SeedSequence([settings.seed, step]).generate_state(1)[0])
-        generator = torch.Generator().manual_seed(seed + distributed.rank())
+        self.generator.manual_seed(seed + distributed.rank())
+        for group in self.optimiser.param_groups:
+            rate = group["share"] * learning_rate(settings, step)
+            group["lr"] = group["lr"].fill_(rate) if self.replays else rate
+
+    def _gradients(self, chunks: Iterable[Chunk], plain: bool = False) -> Tensor:
         self.optimiser.zero_grad()
         shares = []
-        model.step = step
-        processes = distributed.count()
         for chunk, following in pairwise(chain(chunks, [None])):
             assert chunk is not None
             # Gradients are exchanged once, with the last chunk, and are averaged then.
-            with self._loss.no_sync() if processes > 1 and following else nullcontext():
+            with self._loss.no_sync() if self._parallel and following else nullcontext():
                 with autocast(chunk[0].device, self.dtype):
-                    loss = self._loss(chunk, generator, plain)
-                share = loss * len(chunk[0]) / settings.batch_size
-                (processes * share).backward()
+                    loss = self._loss(chunk, self.generator, plain)
+                share = loss * (len(chunk[0]) / self.model.settings.batch_size)
+                (share * distributed.count() if self._parallel else share).backward()
             shares.append(share.detach())
-        order = math.inf if settings.clip == "largest" else 2
-        limit = math.inf if settings.clip == "none" else 1.0
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), limit, order)
-        for group in self.optimiser.param_groups:
-            group["lr"] = group["share"] * learning_rate(settings, step)
+        return sum(shares[1:], shares[0])
+
+    def _update(self, loss: Tensor) -> Tensor:
+        parameters, clip = list(self.model.parameters()), self.model.settings.clip
+        if self.replays and distributed.count() > 1:
+            distributed.add_up([parameter.grad for parameter in parameters])
+        order, limit = math.inf if clip == "largest" else 2, math.inf if clip == "none" else 1.0
+        norm = torch.nn.utils.clip_grad_norm_(parameters, limit, order)
         self.optimiser.step()
-        model.after_step()
+        self.model.after_step()
         # A gradient that is not finite spoils the weights even when its loss is fine.
-        return torch.stack(shares).sum().where(norm.isfinite(), torch.nan)
+        return loss.where(norm.isfinite(), torch.nan)
 
     def save(self, path: Path, identity: dict[str, Any]) -> None:
         """Write a checkpoint: weights, optimiser moments and losses."""
@@ -176,11 +221,13 @@ def train(
 
     saved = time.perf_counter()
     first = len(run.losses)
-    with tqdm(initial=first, total=settings.steps, desc="Training", disable=not progress) as bar:
-        for start in range(first, settings.steps, REPORT_EVERY):
+    every = UNWATCHED_GRAPH_EVERY if run.replays and not watch else REPORT_EVERY
+    bar = tqdm(initial=first, total=settings.steps, desc="Training", disable=not progress)
+    with bar, closing(run.steps(batches, range(first, settings.steps))) as taken:
+        for start in range(first, settings.steps, every):
             began = time.perf_counter()
-            steps = range(start, min(start + REPORT_EVERY, settings.steps))
-            losses = torch.stack([run.step(step, batches.step(step)) for step in steps]).cpu()
+            steps = range(start, min(start + every, settings.steps))
+            losses = torch.stack(list(islice(taken, len(steps)))).cpu()
             losses = torch.stack(distributed.gather([losses])).sum(dim=0)
             if not losses.isfinite().all():
                 raise CwlibError(

@@ -41,10 +41,7 @@ def test_a_full_disk_leaves_no_partial_entry(backbone, scenes, monkeypatch):
     assert not stored()
 
 
-def test_features_kept_on_the_device_are_those_on_disk(backbone, scenes):
+def test_the_whole_cache_is_its_views_in_order(backbone, scenes):
     cache = CachedFeatures(backbone, [(sample, View(32)) for sample in scenes])
-    expected = cache.read([4, 1])
-    cache.keep("features", 2 * 5 * 4 * 384)
-    for file in cache.folder.iterdir():
-        file.unlink()
-    assert cache.read([4, 1]).equal(expected)
+    assert cache.whole("features")[[4, 1]].float().equal(cache.read([4, 1]))
+    assert cache.size("features") == 2 * 5 * 4 * 384

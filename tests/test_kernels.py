@@ -1,52 +1,130 @@
-import os
-import subprocess
-import sys
+"""With a GPU the kernels run on it, in bfloat16. Without one they run in Triton's interpreter."""
+
+import copy
 
 import pytest
+import timm
 import torch
 from torch.nn.functional import normalize
-from torch.testing import assert_close
 
-from cwlib import fast, walks
+from cwlib import fast, kernels, walks
+from cwlib.devices import autocast
+from cwlib.model import CyclicWalks
+from cwlib.settings import preset
 
-kernels = pytest.importorskip("cwlib.kernels")
+vit_kernels = pytest.importorskip("cwlib.kernels.vit")
+GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if GPU else "cpu")
+
+
+@pytest.fixture(autouse=True)
+def only_kernels(monkeypatch):
+    if not GPU:
+        monkeypatch.setattr(kernels, "usable", lambda *_: True)
+    for name in ("_tile", "_attend"):
+        monkeypatch.setattr(fast, name, None)
+
+
+def mixed():
+    return autocast(DEVICE, torch.bfloat16 if GPU else torch.float32)
+
+
+def assert_near(ours, exact, bfloat16):
+    error = (ours.cpu().double() - exact).norm() / exact.norm()
+    print(f"{error:.4f}", end=" ")
+    assert error < (bfloat16 if GPU else 2e-4)
+
+
+def clustered(*shape):
+    """Features round a few centres, so that a threshold keeps some pairs and drops others."""
+    centres = torch.randn(4, shape[-1], dtype=torch.float64)
+    return centres[torch.randint(4, shape[:-1])] + 0.4 * torch.randn(shape)
 
 
 @pytest.mark.parametrize(
-    ("patches", "slots", "width", "threshold"),
-    [(70, 3, 100, 0.6), (64, 4, 64, -torch.inf), (131, 17, 24, 0.3), (5, 1, 8, 1.0)],
+    ("patches", "slots", "width", "threshold", "rows"),
+    [
+        (70, 3, 100, 0.6, 1024),
+        (64, 4, 64, -torch.inf, 1024),
+        (131, 17, 24, 0.3, 70),
+        (5, 1, 8, 1.0, 1024),
+    ],
 )
-def test_the_kernel_equals_the_plain_equations(monkeypatch, patches, slots, width, threshold):
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    monkeypatch.setattr(fast, "untested_paths", lambda device: True)
-    monkeypatch.setattr(fast, "_tiles", None)
-    assert kernels.BLOCK == 64  # The sizes above lie on both sides of it.
-
-    centres = torch.randn(2, 4, width)[:, torch.randint(4, (patches,))]
-    unit = normalize(centres + 0.7 * torch.randn(2, patches, width), dim=-1).to(device)
-    logits = (3 * torch.randn(2, slots, patches)).to(device)
+def test_the_loss_equals_the_plain_equations(monkeypatch, patches, slots, width, threshold, rows):
+    monkeypatch.setattr(fast, "KERNEL_ROWS", rows)
+    unit = normalize(clustered(2, patches, width), dim=-1)
+    logits = 3 * torch.randn(2, slots, patches, dtype=torch.float64)
     steps = up, down = [logits.softmax(dim=axis).requires_grad_() for axis in (1, 2)]
-    ours = fast.parts_whole_parts_loss(up, down, unit, threshold, 0.1)
     plain = walks.cross_entropy(up.mT @ down, walks.target(unit, threshold, 0.1))
-    assert_close(ours, plain)
-    assert_close(
-        *(torch.autograd.grad(loss, steps) for loss in (ours, plain)), rtol=1e-3, atol=1e-6
-    )
+    with mixed():
+        moved = (x.to(DEVICE, torch.float32) for x in (up, down, unit))
+        ours = fast.parts_whole_parts_loss(*moved, threshold, 0.1)
+    assert_near(ours, plain, 2e-3)
+    for pair in zip(*(torch.autograd.grad(loss, steps) for loss in (ours, plain)), strict=True):
+        assert_near(*pair, 0.02)
 
 
-COMPILE = """
-import triton
-from triton.backends.compiler import GPUTarget
-from cwlib.kernels import _sweep
-
-sizes = {"patches": 784, "slots": 5, "width": 384, "padded": 16, "block": 64}
-types = dict.fromkeys(_sweep.arg_names, "*fp32") | dict.fromkeys(sizes, "constexpr")
-types |= {"unit": "*bf16", "threshold": "fp32", "sharpness": "fp32"}
-source = triton.compiler.ASTSource(_sweep, types, sizes)
-print(triton.compile(source, GPUTarget("cuda", 90, 32)).metadata.shared)
-"""
+CASES = {
+    "released": (preset("paper"), (3, 5, 7, 40)),
+    "as written, with maps multiplied first": (preset("as-written", slots=7), (2, 9, 8, 20)),
+    "position target": (preset("paper", "movi-e", patches=23, slots=17), (2, 5, 7, 136)),
+}
+if GPU:
+    CASES["the paper's sizes"] = preset("paper"), (40, 28, 28, 384)
+    CASES["the widest"] = preset("paper", slots=16), (2, 33, 35, 1024)
+    CASES["the most slots"] = preset("paper", slots=32), (2, 9, 9, 512)
 
 
-def test_the_kernel_compiles_for_an_h100_and_fits_its_shared_memory(tmp_path):
-    env = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    assert 0 < int(subprocess.check_output([sys.executable, "-c", COMPILE], env=env)) < 227 * 1024
+@pytest.mark.parametrize("case", CASES)
+def test_every_gradient_equals_that_of_the_plain_equations(case):
+    settings, shape = CASES[case]
+    exact = CyclicWalks(settings.replace(temperature=0.3), shape[-1]).double()
+    with torch.no_grad():  # LayerNorms start as the identity, which would hide mistakes.
+        for parameter in exact.parameters():
+            parameter += torch.randn_like(parameter) * min(
+                0.2, shape[-1] ** (-0.5 * (parameter.ndim - 1))
+            )
+    model, features = copy.deepcopy(exact).to(DEVICE, torch.float32), clustered(*shape)
+    torch.manual_seed(1)
+    plain = exact.plain_loss(features)
+    torch.manual_seed(1)
+    with mixed():
+        ours = model.loss(features.to(DEVICE, torch.float32))
+    assert_near(ours, plain, 5e-3)
+    (ours + plain).backward()
+    for (name, parameter), known in zip(model.named_parameters(), exact.parameters(), strict=True):
+        if name != "attention.norm_slots.bias":  # The softmax over slots cancels it.
+            assert_near(parameter.grad, known.grad, 0.25)
+    whole = (torch.cat([p.grad.flatten() for p in m.parameters()]) for m in (model, exact))
+    assert_near(*whole, 0.1)
+
+
+@pytest.mark.parametrize("options", [{}, {"init_values": 0.5, "reg_tokens": 4, "pre_norm": True}])
+def test_the_fused_vit_equals_timms(options):
+    vit = timm.models.VisionTransformer(40, 8, embed_dim=48, depth=3, num_heads=3, **options)
+    for parameter in vit.requires_grad_(False).eval().parameters():
+        parameter += 0.1 * torch.randn_like(parameter)
+    images, entering = torch.randn(2, 3, 40, 40), []
+    hook = vit.blocks[2].register_forward_pre_hook(lambda _, given: entering.extend(given))
+    exact = vit.forward_features(images)
+    hook.remove()
+    assert vit_kernels.FusedViT.fits(vit)
+    with mixed():
+        tokens, (inputs,) = vit_kernels.FusedViT(vit.to(DEVICE))(images.to(DEVICE), [2])
+    assert_near(tokens, exact, 0.01)
+    assert_near(inputs, entering[0], 0.01)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"qk_norm": True},
+        {"qkv_bias": False},
+        {"act_layer": "quick_gelu"},
+        {"norm_layer": "rmsnorm"},
+        {"mlp_layer": timm.layers.SwiGLUPacked},
+    ],
+)
+def test_other_blocks_are_left_to_timm(options):
+    vit = timm.models.VisionTransformer(16, 8, embed_dim=16, depth=1, num_heads=2, **options)
+    assert not vit_kernels.FusedViT.fits(vit)

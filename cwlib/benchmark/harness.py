@@ -1,6 +1,7 @@
 """What the benchmarks share: images, backbones, a clock and a memory gauge."""
 
 import hashlib
+import io
 import itertools
 import statistics
 import time
@@ -18,7 +19,7 @@ from safetensors.torch import save_file
 from cwlib import datasets, records
 from cwlib.backbone import Backbone
 from cwlib.datasets import Sample
-from cwlib.devices import untested_paths
+from cwlib.graphs import FIRST_CALLS
 from cwlib.settings import Settings
 
 Row = dict[str, Any]
@@ -33,7 +34,7 @@ class Bench:
         photos: A folder of photographs; ``None`` takes generated scenes.
         device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
         size: Side of ViT-S/8's input.
-        repeats: Timed calls, after one to warm up.
+        repeats: Timed calls, after the warm-up.
         scale: Multiplies every count of images and steps.
     """
 
@@ -72,8 +73,7 @@ class Bench:
         images = (torch.tensor(pixels, device=backbone.device) - backbone.mean) / backbone.std
         for block in vit.blocks:
             block.attn.fused_attn = False
-        with torch.compiler.set_stance("force_eager"):
-            patches = vit.forward_features(images.permute(0, 3, 1, 2))[:, 1:]
+        patches = vit.forward_features(images.permute(0, 3, 1, 2))[:, 1:]
         for block in vit.blocks:
             block.attn.fused_attn = True
         return patches.unflatten(1, (self.size // backbone.patch, -1))
@@ -84,11 +84,16 @@ class Bench:
         return self.backbone.device.type == "cuda"
 
     @property
+    def warm_up(self) -> int:
+        """Calls that are not timed. On a GPU, the last of them captures any graph."""
+        return FIRST_CALLS + 1 if self.gpu else 1
+
+    @property
     def description(self) -> dict[str, Any]:
         """What a record says of this run."""
         options = {"size": self.size, "repeats": self.repeats, "scale": self.scale}
         images = "photographs" if self.photos else "generated scenes"
-        return {"images": images, "untested paths": untested_paths(self.backbone.device), **options}
+        return {"images": images, **options}
 
     @property
     def name(self) -> str:
@@ -107,30 +112,40 @@ class Bench:
             sources = (
                 datasets.folder(self.photos) if self.photos else datasets.scenes(min(count, 128))
             )
-            images = [sample.image().resize((500, 375)) for sample in sources[: min(count, 128)]]
-            for number, image in zip(range(count), itertools.cycle(images)):
-                image.save(folder / f"{number:05}.jpg", quality=90, comment=str(number))
+            files = []
+            for sample in sources[: min(count, 128)]:
+                sample.image().resize((500, 375)).save(file := io.BytesIO(), "JPEG", quality=90)
+                files.append(file.getvalue())
+            for number, content in zip(range(count), itertools.cycle(files)):
+                # Decoders ignore what follows the image, and the cache does not.
+                (folder / f"{number:05}.jpg").write_bytes(content + b"%d" % number)
         return datasets.folder(folder)
 
-    def seconds(self, call: Callable[[], object], repeats: int | None = None) -> float:
-        """The median time of a call, waiting for the device each time, after one to warm up."""
+    def seconds(
+        self, call: Callable[[], object], repeats: int | None = None, burst: int = 1
+    ) -> float:
+        """The median time of a call, once warm, waiting for the device after each ``burst``."""
         times = []
-        for _ in range(1 + min(repeats or self.repeats, self.repeats)):
+        for _ in range(self.warm_up + min(repeats or self.repeats, self.repeats)):
             began = time.perf_counter()
-            call()
+            for _ in range(burst):
+                call()
             if self.gpu:
                 torch.cuda.synchronize(self.backbone.device)
-            times.append(time.perf_counter() - began)
-        return statistics.median(times[1:])
+            times.append((time.perf_counter() - began) / burst)
+        return statistics.median(times[self.warm_up :])
 
-    def peak_mib(self, call: Callable[[], object]) -> float:
-        """The most that PyTorch holds during a call, beyond what it held before."""
+    def peak_mib(self, call: Callable[[], object], calls: int = 1) -> float:
+        """The most that PyTorch holds during a call, or a GPU's ``calls``, beyond what it held."""
         if self.gpu:
+            # Reserved memory, since what a CUDA graph keeps does not count as allocated.
             device = self.backbone.device
+            torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats(device)
-            before = torch.cuda.memory_allocated(device)
-            call()
-            return (torch.cuda.max_memory_allocated(device) - before) / 2**20
+            before = torch.cuda.memory_reserved(device)
+            for _ in range(calls):
+                call()
+            return (torch.cuda.max_memory_reserved(device) - before) / 2**20
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
             call()
         events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())

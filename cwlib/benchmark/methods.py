@@ -41,7 +41,7 @@ def discovery(bench: Bench) -> Iterator[Row]:
         settings = _settings(bench, recipe, batch)
         model, step = (
             create(settings, backbone.width).to(backbone.device),
-            stepper(bench, settings, backbone),
+            stepper(bench, settings, backbone, replay=False),  # Only one of them has a graph.
         )
         yield {
             "name": recipe,

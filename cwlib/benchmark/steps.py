@@ -20,8 +20,9 @@ from cwlib.cache import render
 from cwlib.devices import autocast
 from cwlib.images import View
 from cwlib.method import create
+from cwlib.segmenter import Segmenter
 from cwlib.settings import Settings
-from cwlib.training import Run
+from cwlib.training import COMPILED_STEPS, Run
 
 RATE, MIB = "images a second", "MiB"
 
@@ -31,12 +32,17 @@ def pixels(bench: Bench, count: int, size: int | None = None) -> np.ndarray:
     return render([(sample, View(size or bench.size)) for sample in bench.samples(count)])
 
 
-def stepper(bench: Bench, settings: Settings, backbone: Backbone) -> Callable[[], Tensor]:
+def stepper(
+    bench: Bench, settings: Settings, backbone: Backbone, replay: bool = True
+) -> Callable[[], Tensor]:
     """Takes one more step of training on each call, as users' runs do, reading its inputs too."""
     run = Run(create(settings, backbone.width).to(backbone.device), backbone.dtype)
-    batches = Batches(bench.samples(settings.batch_size), backbone, run.model, progress=False)
-    numbers = itertools.count()
-    return lambda: run.step(number := next(numbers), batches.step(number))
+    # Enough that the features cannot stay in a GPU's cache from one step to the next.
+    samples = bench.samples(settings.batch_size * (8 if bench.gpu else 1))
+    batches, numbers = Batches(samples, backbone, run.model, progress=False), range(settings.steps)
+    if replay:
+        return partial(next, run.steps(batches, numbers))
+    return partial(next, (run.step(number, batches.step(number)) for number in numbers))
 
 
 def _plain_stepper(bench: Bench, batch: int) -> Callable[[], Tensor]:
@@ -49,9 +55,12 @@ def training(bench: Bench) -> Iterator[Row]:
     """The paper's loss with 4 slots on all patches, with its backward pass and optimiser."""
     small, large = bench.count(8, 128), bench.count(128)
     plain = small / bench.seconds(_plain_stepper(bench, small), 3)
-    cached = bench.settings.replace(batch_size=large, views=1)
-    cases = {"Fresh views": bench.settings.replace(batch_size=small), "Cached features": cached}
-    if not bench.gpu:
+    short = bench.settings.replace(steps=10_000)
+    cached = short.replace(batch_size=large, views=1)
+    cases = {"Fresh views": short.replace(batch_size=small), "Cached features": cached}
+    if bench.gpu:
+        cases["Cached features, compiled"] = cached.replace(steps=COMPILED_STEPS)
+    else:
         # Only a CPU stores sparse targets, and how sparse they are depends on real weights.
         trained = {"backbone": "vit_small_patch16_224.dino", "weights": ""}
         cases["Cached features, DINO S/16 at twice the size"] = cached.replace(
@@ -61,39 +70,40 @@ def training(bench: Bench) -> Iterator[Row]:
         backbone = (
             bench.backbone if settings.weights else Backbone.of(settings, device=bench.device)
         )
-        seconds = bench.seconds(stepper(bench, settings, backbone))
+        # A burst outlasts the batches that workers have ready, so decoding must keep up.
+        seconds = bench.seconds(stepper(bench, settings, backbone), burst=bench.count(1, 50))
         yield row(
             f"{name}, batch {settings.batch_size}", RATE, settings.batch_size / seconds, plain
         )
 
 
 def inference(bench: Bench) -> Iterator[Row]:
-    """From pixels to a label for each pixel."""
-    model = create(bench.settings, bench.backbone.width).to(bench.backbone.device)
+    """From pixels in the host's memory to a label for each pixel on the device."""
+    segmenter = Segmenter(create(bench.settings, bench.backbone.width), backbone=bench.backbone)
+    model = segmenter.model
 
     @torch.no_grad()
-    def labels(images: np.ndarray, plain: bool) -> Tensor:
-        if plain:
-            parts = model.parts(features := bench.plain_features(images))
-            slots = model.attention(parts, model.initial(len(parts)))
-            up = walks.transition(parts, slots, bench.settings.temperature)
-            masks = up.mT.unflatten(2, features.shape[1:3])
-        else:
-            with autocast(bench.backbone.device, bench.backbone.dtype):
-                masks = model.masks(bench.backbone(images))
+    def plain(images: np.ndarray) -> Tensor:
+        parts = model.parts(features := bench.plain_features(images))
+        slots = model.attention(parts, model.initial(len(parts)))
+        up = walks.transition(parts, slots, bench.settings.temperature)
+        masks = up.mT.unflatten(2, features.shape[1:3])
         return interpolate(masks, images.shape[1:3], mode="bilinear").max(dim=1).indices
 
     for batch in (1, bench.count(8), *[bench.count(128)] * bench.gpu):
-        calls = (partial(labels, pixels(bench, batch), plain) for plain in (False, True))
-        yield row(f"Inference, batch {batch}", RATE, *(batch / bench.seconds(c, 3) for c in calls))
+        calls = (partial(labels, pixels(bench, batch)) for labels in (segmenter.slot_labels, plain))
+        yield row(f"Inference, batch {batch}", RATE, *(batch / bench.seconds(c) for c in calls))
 
 
 def memory(bench: Bench) -> Iterator[Row]:
     """A training step's peak, and the loss's own as the number of patches grows."""
     small, large = bench.count(8, 128), bench.count(128)
-    cached = stepper(bench, bench.settings.replace(batch_size=large, views=1), bench.backbone)
-    ours, plain = bench.peak_mib(cached), bench.peak_mib(_plain_stepper(bench, small))
-    yield row(f"A step of {large} on cached features (plain: {small})", MIB, ours, plain)
+    plain = bench.peak_mib(_plain_stepper(bench, small))
+    cases = {"cached features": 1, **({"fresh views": 0} if bench.gpu else {})}
+    for name, views in cases.items():
+        settings = bench.settings.replace(batch_size=large, views=views, steps=10)
+        ours = bench.peak_mib(stepper(bench, settings, bench.backbone), bench.warm_up + bench.gpu)
+        yield row(f"A step of {large} on {name} (plain: {small})", MIB, ours, plain)
 
     def loss(patches: int, plain: bool) -> None:
         with bench.backbone.device:
@@ -102,7 +112,9 @@ def memory(bench: Bench) -> Iterator[Row]:
         if plain:
             walks.cross_entropy(up.mT @ down, walks.target(unit, 0.7, 0.1)).backward()
         else:
-            fast.parts_whole_parts_loss(up, down, unit, 0.7, 0.1).backward()
+            with autocast(bench.backbone.device, bench.backbone.dtype):
+                value = fast.parts_whole_parts_loss(up, down, unit, 0.7, 0.1)
+            value.backward()
 
     for patches in map(bench.count, (784, 3_136, 7_840)):
         peaks = (bench.peak_mib(partial(loss, patches, plain)) for plain in (False, True))

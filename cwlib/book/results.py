@@ -123,7 +123,7 @@ def timings(*groups: str) -> pd.DataFrame:
 
 def _hardware(record: dict[str, Any]) -> str:
     text = "{device}, {threads} threads, {precision}".format(**record["hardware"])
-    return text + ", with the untested paths" * record["untested paths"]
+    return text
 
 
 def first_run(experiment: str, task: str = "discovery") -> pd.DataFrame:

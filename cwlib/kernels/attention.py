@@ -1,0 +1,174 @@
+"""The work that :func:`cwlib.fast.slot_attention` does for each patch, forwards and backwards."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from cwlib.kernels.launch import launch, padded, shared_memory
+from cwlib.slots import EPSILON
+
+TUNE: dict[str, int] = {}
+# Patches in a block, warps, and blocks in flight, best first.
+SHAPES = (64, 4, 3), (32, 4, 3), (16, 4, 2), (16, 4, 1)
+
+
+def _options(hidden: Tensor, slots: int) -> dict[str, int]:
+    """Sizes for a program that streams one image's patches through its shared memory."""
+    _, patches, width = hidden.shape
+    wide, many, room = padded(width), padded(slots), shared_memory(hidden.device) - 2048
+    # It holds two matrices for the slots and the blocks in flight, at two bytes an entry.
+    fitting = (s for s in SHAPES if 2 * wide * (2 * many + s[0] * s[2]) <= room)
+    block, warps, stages = next(fitting)
+    sizes = {"patches": patches, "width": width, "slots": slots, "wide": wide, "many": many}
+    return sizes | {"block": block, "num_warps": warps, "num_stages": stages} | TUNE
+
+
+@torch.library.custom_op("cwlib::attend", mutates_args=())
+def attend(query: Tensor, hidden: Tensor, scale: Tensor, page: Tensor) -> tuple[Tensor, Tensor]:
+    """:func:`cwlib.fast._attend` in one pass, with each slot's (B, K) total attention."""
+    pooled, mass = _attend_outputs(query)
+    tensors = query.contiguous(), hidden, scale.contiguous(), pooled, mass
+    options = _options(hidden, query.shape[1])
+    launch(_attend, (len(query),), *tensors, EPSILON, query.shape[2], **options)
+    return pooled, mass
+
+
+@attend.register_fake
+def _attend_outputs(query: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
+    return query.new_empty(query.shape), query.new_empty(query.shape[:2], dtype=torch.float32)
+
+
+@torch.library.custom_op("cwlib::attend_back", mutates_args=())
+def _attend_gradients(
+    grad: Tensor, query: Tensor, hidden: Tensor, scale: Tensor, pooled: Tensor, mass: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    outputs = _gradient_outputs(grad, query, hidden, scale)
+    tensors = grad.contiguous(), query.contiguous(), hidden, scale.contiguous(), pooled, mass
+    options = _options(hidden, query.shape[1])
+    launch(_attend_back, (len(query),), *tensors, *outputs, EPSILON, query.shape[2], **options)
+    return outputs
+
+
+@_attend_gradients.register_fake
+def _gradient_outputs(
+    grad: Tensor, query: Tensor, hidden: Tensor, scale: Tensor, *_: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    page = hidden.new_empty(len(hidden), 2 * query.shape[1], sum(hidden.shape[1:]))
+    return query.new_empty(query.shape), scale.new_empty(scale.shape), page
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:3], *output)
+    ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor, None, Tensor, Tensor]:
+    d_query, d_scale, page = _attend_gradients(grad, *ctx.saved_tensors)
+    return d_query, None, d_scale, page
+
+
+attend.register_autograd(_backward, setup_context=_save)
+
+
+@triton.jit
+def _vectors(packed, row: tl.constexpr, width: tl.constexpr, slots: tl.constexpr, depth, slot):
+    """An image's K rows: (D, K) for the hidden units, (1, K) for the scale and (1, K) for 1."""
+    packed += (tl.program_id(0) * slots + slot) * row
+    return (
+        tl.load(packed + depth[:, None], (depth[:, None] < width) & (slot < slots), 0.0),
+        tl.load(packed + width, slot < slots, 0.0).to(tl.float32),
+        tl.load(packed + width + 1, slot < slots, 0.0).to(tl.float32),
+    )
+
+
+@triton.jit
+def _pack(packed, matrix, second, third, row, width, slots, depth, slot):
+    """The inverse of ``_vectors``, with zeros up to the end of each row."""
+    packed += (tl.program_id(0) * slots + slot) * row
+    tl.store(packed + depth[:, None], matrix, (depth[:, None] < width) & (slot < slots))
+    spare = tl.arange(0, 16)[:, None]
+    tail = tl.where(spare == 0, second, tl.where(spare == 1, third, 0.0))
+    tl.store(packed + width + spare, tail, (spare < row - width) & (slot < slots))
+
+
+@triton.jit
+def _compete(hidden, scale, patch, patches, width, depth, real_slots, ask, offset, constant):
+    """A block of patches: their (N, D) units and (N, 1) scales, and (N, K) products and softmax."""
+    real, patch = patch < patches, tl.program_id(0).to(tl.int64) * patches + patch
+    units = tl.load(hidden + patch * width + depth[None, :], real & (depth[None, :] < width), 0.0)
+    scales = tl.load(scale + patch, real, 0.0)
+    products = tl.dot(units, ask) + offset
+    scores = tl.where(real_slots, products * scales + constant, -float("inf"))
+    odds = tl.exp(scores - tl.max(scores, 1)[:, None])
+    return units, scales, products, tl.where(real, odds / tl.sum(odds, 1)[:, None], 0.0)
+
+
+@triton.jit(do_not_specialize=["patches"])
+def _attend(
+    query, hidden, scale, pooled, mass, epsilon: tl.constexpr, row: tl.constexpr, patches,
+    width: tl.constexpr, slots: tl.constexpr,
+    wide: tl.constexpr, many: tl.constexpr, block: tl.constexpr,
+):  # fmt: skip
+    depth, slot = tl.arange(0, wide), tl.arange(0, many)[None, :]
+    ask, offset, constant = _vectors(query, row, width, slots, depth, slot)
+    gathered = tl.zeros([wide, many], tl.float32)
+    won, scaled = tl.zeros([block, many], tl.float32), tl.zeros([block, many], tl.float32)
+    for first in range(0, patches, block):
+        patch = first + tl.arange(0, block)[:, None]
+        units, scales, _, shares = _compete(
+            hidden, scale, patch, patches, width, depth, slot < slots, ask, offset, constant
+        )
+        weights = ((shares + epsilon) * scales).to(units.dtype)
+        gathered = tl.dot(tl.trans(units), weights, gathered)
+        won += shares
+        scaled += weights
+    total = tl.sum(won, 0)[None, :] + epsilon * patches
+    tl.store(mass + tl.program_id(0) * slots + slot, total, slot < slots)
+    mean_scale = tl.sum(scaled, 0)[None, :] / total
+    _pack(pooled, gathered / total, mean_scale, 1.0, row, width, slots, depth, slot)
+
+
+@triton.jit
+def _attend_back(
+    grad, query, hidden, scale, pooled, mass, d_query, d_scale, page,
+    epsilon: tl.constexpr, row: tl.constexpr, patches: tl.constexpr,
+    width: tl.constexpr, slots: tl.constexpr,
+    wide: tl.constexpr, many: tl.constexpr, block: tl.constexpr,
+):  # fmt: skip
+    image, depth, slot = tl.program_id(0), tl.arange(0, wide), tl.arange(0, many)[None, :]
+    ask, offset, constant = _vectors(query, row, width, slots, depth, slot)
+    pull, pull_scale, _ = _vectors(grad, row, width, slots, depth, slot)
+    mean, mean_scale, _ = _vectors(pooled, row, width, slots, depth, slot)
+    inverse = 1 / tl.load(mass + image * slots + slot, slot < slots, 1.0)
+    level = tl.sum(pull.to(tl.float32) * mean, 0)[None, :] + pull_scale * mean_scale
+    # The page's first K rows are the factors of the scores, and the others those of the mean.
+    page += (image * 2 * slots + slot) * (patches + width)
+    other = page + slots * (patches + width)
+    inside = (depth[:, None] < width) & (slot < slots)
+    tl.store(page + patches + depth[:, None], ask, inside)
+    tl.store(other + patches + depth[:, None], pull, inside)
+
+    d_ask = tl.zeros([wide, many], tl.float32)
+    d_offset, d_constant = tl.zeros([block, many], tl.float32), tl.zeros([block, many], tl.float32)
+    for first in range(0, patches, block):
+        patch = first + tl.arange(0, block)[:, None]
+        units, scales, products, shares = _compete(
+            hidden, scale, patch, patches, width, depth, slot < slots, ask, offset, constant
+        )
+        d_weights = (tl.dot(units, pull) + pull_scale) * inverse
+        d_shares = d_weights * scales - level * inverse
+        d_scores = shares * (d_shares - tl.sum(shares * d_shares, 1)[:, None])
+        d_scales = tl.sum(d_weights * (shares + epsilon) + d_scores * products, 1)[:, None]
+        tl.store(d_scale + image * patches + patch, d_scales, patch < patches)
+        d_products = (d_scores * scales).to(units.dtype)
+        d_ask = tl.dot(tl.trans(units), d_products, d_ask)
+        d_offset += d_products
+        d_constant += d_scores
+        real = (patch < patches) & (slot < slots)
+        tl.store(page + patch, d_products, real)
+        tl.store(other + patch, (shares + epsilon) * scales * inverse, real)
+    tail = tl.sum(d_offset, 0)[None, :], tl.sum(d_constant, 0)[None, :]
+    _pack(d_query, d_ask, tail[0], tail[1], row, width, slots, depth, slot)

@@ -1,0 +1,152 @@
+"""What only a GPU can check. Run as a script, this file is the worker of the torchrun test."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.utils import parameters_to_vector
+from torch.testing import assert_close
+
+from cwlib import Finder, Segmenter, datasets, distributed, graphs, loading, preset, train, training
+from cwlib.backbone import Backbone
+from cwlib.batches import Batches
+from cwlib.cache import render
+from cwlib.images import View
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+SMALL = {"backbone": preset().backbone, "final_norm": True, "size": 112, "train_size": 112}
+SMALL |= {"steps": 20, "warmup": 5, "batch_size": 5, "views": 2}
+RECIPES = {
+    "paper": preset("paper", **SMALL),
+    "fresh views": preset("paper", "movi-c", **SMALL).replace(views=0),
+    "default": preset(**SMALL, patches=23),
+}
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    return Backbone.of(preset(), device="cuda")
+
+
+@pytest.fixture(scope="module")
+def exact():
+    return Backbone.of(preset(), device="cuda", precision="float32")
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+def assert_same(first, second):
+    assert first.losses == second.losses
+    assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_graphs_and_resuming_change_nothing(recipe, gpu, scenes, tmp_path, monkeypatch):
+    arguments, path = (RECIPES[recipe], scenes, gpu), tmp_path / "run"
+    replayed = train(*arguments)
+    with pytest.raises(KeyboardInterrupt):
+        train(*arguments, checkpoint=path, checkpoint_seconds=0, watch=interrupt)
+    assert_same(train(*arguments, checkpoint=path), replayed)
+    monkeypatch.setattr(graphs, "FIRST_CALLS", 20)
+    assert_same(train(*arguments), replayed)
+
+
+@pytest.mark.parametrize("views", [0, 2])
+def test_workers_and_a_cache_on_disk_change_nothing(views, gpu, scenes, monkeypatch):
+    arguments = RECIPES["default"].replace(views=views), scenes, gpu
+    expected = train(*arguments)
+    monkeypatch.setattr(loading, "MIN_IMAGES", 0)
+    monkeypatch.setattr(loading, "MAX_WORKERS", 2)
+    monkeypatch.setattr(Batches, "_resident", lambda _: [])
+    assert_same(train(*arguments), expected)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_training_follows_float32(compiled, gpu, exact, scenes, monkeypatch):
+    monkeypatch.setattr(training, "COMPILED_STEPS", 0 if compiled else 21)
+    before = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    ours, plain = (train(RECIPES["default"], scenes, frozen).losses for frozen in (gpu, exact))
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == before + compiled
+    assert ours == pytest.approx(plain, rel=0.03)
+    assert ours[-1] < 0.95 * ours[0]
+
+
+def test_a_checkpoint_moves_between_devices(exact, scenes, tmp_path):
+    settings, path = RECIPES["paper"], tmp_path / "run"
+    cpu = Backbone.of(settings, device="cpu", precision="float32")
+    for steps, frozen in ((5, cpu), (10, exact), (15, cpu)):
+        run = train(settings.replace(steps=steps), scenes, frozen, checkpoint=path)
+        assert {int(state["step"]) for state in run.optimiser.state.values()} == {steps}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *(preset(name) for name in ("slot-attention", "slate", "bo-qsa", "dinosaur")),
+        *(preset(name) for name in ("dinosaur-mlp", "peekaboo", "found", "foreground")),
+        *(preset("paper", method=name) for name in ("walks+pixels", "walks+backbone")),
+    ],
+    ids=lambda settings: settings.method,
+)
+def test_every_other_method_starts_as_in_float32(settings, gpu, exact, scenes):
+    settings = settings.replace(**SMALL).replace(steps=3, channels=16)
+    ours, plain = (train(settings, scenes, frozen).losses for frozen in (gpu, exact))
+    assert ours[0] == pytest.approx(plain[0], rel=0.05)
+
+
+def test_the_fused_backbone_stays_close_to_float32(gpu, exact, scenes):
+    pixels = render([(sample, View(448)) for sample in scenes])
+    outputs = "features", "keys", "heads", "attention"
+    ours, plain = (frozen.look(pixels, outputs) for frozen in (gpu, exact))
+    assert vars(gpu)["_fused"]
+    for name in outputs:
+        assert (ours[name] - plain[name]).norm() < 0.1 * plain[name].norm()
+
+
+def test_replayed_labels_follow_the_pixels_and_the_model(gpu, exact, scenes):
+    ours, plain = Segmenter(backbone=gpu), Segmenter(backbone=exact)
+    pixels = render([(sample, View(448)) for sample in scenes])
+    for turn in range(8):
+        if turn == 4:
+            for segmenter in (ours, plain):
+                slots = segmenter.model.initial.mean
+                slots.data = slots.data.flip(0)
+        labels = [s.slot_labels(np.roll(pixels, turn, axis=0)) for s in (ours, plain)]
+        assert torch.eq(*labels).float().mean() > 0.95
+
+
+def test_the_default_models_agree_with_a_cpu(gpu, scenes):
+    image = scenes[0].image()
+    for tool, output in ((Segmenter, "objects"), (Finder, "mask")):
+        results = tool(backbone=gpu)(image), tool(device="cpu", precision="float32")(image)
+        assert np.equal(*(getattr(result, output) for result in results)).mean() > 0.9
+
+
+def work(path):
+    if distributed.count() > 1:
+        torch.distributed.init_process_group("gloo")  # NCCL cannot share one GPU.
+    backbone = Backbone.of(preset(), device="cuda:0", precision="float32")
+    run = train(RECIPES["default"].replace(patches=0, steps=6), datasets.scenes(5), backbone)
+    gradient = parameters_to_vector(parameter.grad for parameter in run.model.parameters())
+    torch.save({"losses": run.losses, "gradient": gradient}, f"{path}{distributed.rank()}")
+
+
+def test_two_processes_replay_the_steps_of_one(tmp_path):
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    for name, launch in (("one", []), ("two", [*torchrun, "--nproc-per-node=2"])):
+        command = [sys.executable, *launch, __file__, tmp_path / name]
+        subprocess.run(command, env=os.environ, check=True, timeout=300)
+    one = torch.load(tmp_path / "one0")
+    for two in (torch.load(tmp_path / f"two{rank}") for rank in (0, 1)):
+        assert two["losses"] == pytest.approx(one["losses"], rel=1e-4)
+        assert (two["gradient"] - one["gradient"]).norm() < 0.01 * one["gradient"].norm()
+
+
+if __name__ == "__main__":
+    work(Path(sys.argv[1]))
