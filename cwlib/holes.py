@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
@@ -14,6 +14,7 @@ from cwlib.datasets import Sample
 SHARES = {"light": (0.01, 0.2), "heavy": (0.45, 0.6)}
 # ImageNet's mean colour, which normalisation turns into zero.
 FILL = (124, 116, 104)
+PATTERNS = 128
 
 
 def generate(kind: str, seed: int, side: int = 512) -> np.ndarray:
@@ -100,10 +101,30 @@ class Hidden:
 
     def hide(self, pixels: np.ndarray) -> np.ndarray:
         """A copy of the ``view``'s pixels, with the holes."""
-        pixels, side = pixels.copy(), self.view.size
+        hidden = pixels.copy()
+        hidden[self._mask()] = FILL
+        return hidden
+
+    def _mask(self) -> np.ndarray:
+        side = self.view.size
         if self.file:
             mask = self.file.image().convert("L").resize((side, side), Image.Resampling.BILINEAR)
-            pixels[np.array(mask) > 127] = FILL
-        else:
-            pixels[generate(self.kind, self.seed, side)] = FILL
-        return pixels
+            return np.array(mask) > 127
+        return generate(self.kind, self.seed, side)
+
+
+class Shifted(Hidden):
+    """Generated holes for a view that is seen once: one of ``PATTERNS``, turned and wrapped round.
+
+    Drawing a new pattern takes three times as long as all the rest of such a view.
+    """
+
+    def _mask(self) -> np.ndarray:
+        if self.file:
+            return super()._mask()
+        rng, side = np.random.default_rng(self.seed), self.view.size
+        pattern = _pattern(self.kind, int(rng.integers(PATTERNS)), side)
+        return np.roll(np.rot90(pattern, int(rng.integers(4))), rng.integers(side, size=2), (0, 1))
+
+
+_pattern = lru_cache(PATTERNS)(generate)

@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits as bce
 from torch.nn.functional import interpolate, mse_loss, normalize
 
 from cwlib.bilateral import BilateralSolver
-from cwlib.holes import Hidden, Squashed
+from cwlib.holes import Hidden, Shifted, Squashed
 from cwlib.masks import guide
 from cwlib.method import Method, Source
 
@@ -32,7 +32,8 @@ class Peekaboo(Method):
         small = dataclasses.replace(view, size=view.size // patch * GUIDE_PIXELS)
         sources: list[Source] = [(view, ("keys", "heads")), (small, ("pixels",))]
         if self.settings.holes != "none":
-            sources.append((Hidden.random(view, self.settings.holes, rng), ("keys",)))
+            kind = Hidden if self.settings.views else Shifted
+            sources.append((kind.random(view, self.settings.holes, rng), ("keys",)))
         return sources
 
     def forward(self, keys: Tensor) -> Tensor:

@@ -84,6 +84,15 @@ def test_generated_holes(kind, low, high):
     assert np.array_equal(masks[3], holes.generate(kind, 3, 224))
 
 
+def test_shifted_holes_all_differ_and_hide_as_much():
+    rng, black = np.random.default_rng(0), Image.new("RGB", (8, 8))
+    views = [holes.Shifted.random(Squashed(96), "heavy", rng) for _ in range(40)]
+    masks = [view.pixels(black).any(axis=-1) for view in views]
+    assert all(0.44 <= mask.mean() <= 0.65 for mask in masks)
+    assert len({mask.tobytes() for mask in masks}) == 40
+    assert np.array_equal(masks[0], views[0].pixels(black).any(axis=-1))
+
+
 def test_a_folder_of_masks_hides_its_white_pixels(tmp_path, backbone):
     mask = np.zeros((64, 64), np.uint8)
     mask[:32] = 255

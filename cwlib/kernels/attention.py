@@ -7,23 +7,20 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from cwlib.kernels.launch import launch, padded, shared_memory
+from cwlib.kernels import padded, streams
+from cwlib.kernels.launch import launch
 from cwlib.slots import EPSILON
 
 TUNE: dict[str, int] = {}
-# Patches in a block, warps, and blocks in flight, best first.
-SHAPES = (64, 4, 3), (32, 4, 3), (16, 4, 2), (16, 4, 1)
 
 
 def _options(hidden: Tensor, slots: int) -> dict[str, int]:
     """Sizes for a program that streams one image's patches through its shared memory."""
     _, patches, width = hidden.shape
-    wide, many, room = padded(width), padded(slots), shared_memory(hidden.device) - 2048
-    # It holds two matrices for the slots and the blocks in flight, at two bytes an entry.
-    fitting = (s for s in SHAPES if 2 * wide * (2 * many + s[0] * s[2]) <= room)
-    block, warps, stages = next(fitting)
-    sizes = {"patches": patches, "width": width, "slots": slots, "wide": wide, "many": many}
-    return sizes | {"block": block, "num_warps": warps, "num_stages": stages} | TUNE
+    block, warps, stages = streams(hidden.device, width, slots)[0]
+    sizes = {"patches": patches, "width": width, "slots": slots, "block": block}
+    sizes |= {"wide": padded(width), "many": padded(slots)}
+    return sizes | {"num_warps": warps, "num_stages": stages} | TUNE
 
 
 @torch.library.custom_op("cwlib::attend", mutates_args=())

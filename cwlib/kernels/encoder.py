@@ -7,7 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from cwlib.kernels.launch import launch, padded
+from cwlib.kernels import padded
+from cwlib.kernels.launch import launch
 
 ROWS = 4
 TILE = {"block": 64, "span": 128, "num_warps": 4}

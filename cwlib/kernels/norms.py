@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor, nn
 
-from cwlib.kernels import product_dtype
-from cwlib.kernels.launch import launch, padded
+from cwlib.kernels import padded, product_dtype
+from cwlib.kernels.launch import launch
 
 ROWS = 4
 

@@ -8,7 +8,8 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra import libdevice
 
-from cwlib.kernels.launch import launch, padded
+from cwlib.kernels import padded
+from cwlib.kernels.launch import launch
 from cwlib.walks import EPSILON
 
 TILE = {"height": 64, "block": 64, "num_warps": 4, "num_stages": 3}
