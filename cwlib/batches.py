@@ -13,7 +13,6 @@ from cwlib import distributed, holes, loading
 from cwlib.backbone import Backbone
 from cwlib.cache import CachedFeatures, Item
 from cwlib.datasets import Sample
-from cwlib.devices import blank
 from cwlib.errors import CwlibError
 from cwlib.images import AnyView, Whole
 from cwlib.method import Chunk, Method, Source
@@ -22,9 +21,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 # An epoch, and the number of a view or image.
 Place = tuple[int, int]
-# Features in a CPU's chunk. Page faults dominate larger ones, except with cached targets, where
-# every large tensor is made by `blank` and the work on the slots gains from more images.
-CHUNK_ENTRIES, SPARSE_CHUNK_ENTRIES = 2_500_000, 20_000_000
+# Features in a CPU's chunk. The walks on all patches take more, for the sake of their work on the
+# slots: they keep little for each patch, and their random draws do not depend on the chunks.
+CHUNK_ENTRIES, WALK_CHUNK_ENTRIES = 2_500_000, 40_000_000
 
 
 class Batches:
@@ -83,7 +82,7 @@ class Batches:
             indices = loaded[0].to(self.backbone.device)
             return tuple(held.index_select(0, indices).to(dtype) for held in self.resident)
         device = self.backbone.device
-        return tuple(_cast(x.to(device), dtype) if isinstance(x, Tensor) else x for x in loaded)
+        return tuple(x.to(device).to(dtype) if isinstance(x, Tensor) else x for x in loaded)
 
     def _cache(self, items: list[Item], outputs: Sequence[str], progress: bool) -> CachedFeatures:
         if distributed.join():
@@ -119,7 +118,8 @@ class Batches:
         if isinstance(self.kinds[0][0], Whole):
             size = 1  # Each image has its own shape.
         elif self.backbone.device.type == "cpu":
-            most = SPARSE_CHUNK_ENTRIES if self.targets else CHUNK_ENTRIES
+            walks = self.model.replayable and not self.settings.patches
+            most = WALK_CHUNK_ENTRIES if walks else CHUNK_ENTRIES
             patches = (self.settings.train_size // self.backbone.patch) ** 2
             size = math.ceil(size / math.ceil(size * patches * self.backbone.width / most))
         return (places[start : start + size] for start in range(0, len(places), size))
@@ -132,7 +132,8 @@ class Batches:
         if self.resident:
             # From pinned memory, the copy does not wait for the device.
             return (torch.tensor(indices, pin_memory=True),)
-        stored = tuple(cache.stored(indices, name) for cache, name in self._outputs())
+        dtype = torch.float32 if self.backbone.device.type == "cpu" else torch.float16
+        stored = tuple(cache.stored(indices, name, dtype) for cache, name in self._outputs())
         return (*stored, self.targets.read(indices)) if self.targets else stored
 
     def _views(self, place: Place) -> list[np.ndarray]:
@@ -158,7 +159,3 @@ class Batches:
         # Cached views leave the seed out of `draw`, so that all runs share them.
         rng = np.random.default_rng([int(sample.digest, 16), *draw])
         return self.model.sources(rng, self.backbone.patch)
-
-
-def _cast(stored: Tensor, dtype: torch.dtype) -> Tensor:
-    return stored if stored.dtype == dtype else blank(stored, dtype).copy_(stored)

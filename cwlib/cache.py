@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 from tqdm import tqdm
 
@@ -79,9 +80,14 @@ class CachedFeatures:
                 bar.update(len(indices))
             _finish(writing)
 
-    def stored(self, indices: Sequence[int], output: str = "features") -> Tensor:
-        """One output for views of the same shape, in float16 on the CPU."""
-        return loading.stack([np.load(self._path(n, output), mmap_mode="c") for n in indices])
+    def stored(
+        self, indices: Sequence[int], output: str = "features", dtype: torch.dtype = torch.float16
+    ) -> Tensor:
+        """One output for views of the same shape, on the CPU."""
+        views = [torch.from_numpy(np.load(self._path(n, output), mmap_mode="c")) for n in indices]
+        stacked = torch.empty(len(views), *views[0].shape, dtype=dtype)
+        torch._foreach_copy_(stacked.unbind(), views)  # One pass, where stack and cast take two.
+        return stacked
 
     def read(self, indices: Sequence[int], output: str = "features") -> Tensor:
         """One output for views of the same shape, in float32 on the backbone's device."""

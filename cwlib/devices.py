@@ -1,10 +1,6 @@
 """Where to compute, and in which number format."""
 
-import ctypes
-import mmap
 import os
-import sys
-from functools import cache
 from typing import Literal
 
 import torch
@@ -41,26 +37,6 @@ def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.d
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
-
-
-def blank(like: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """``torch.empty_like``, in huge pages where Linux has them.
-
-    A large tensor comes fresh from the kernel each time, and faulting in its small pages takes as
-    long as a matrix product with it.
-    """
-    tensor = like.new_empty(like.shape, dtype=dtype)
-    if tensor.is_cpu and sys.platform == "linux":
-        skip = -tensor.data_ptr() % mmap.PAGESIZE
-        start, size = ctypes.c_void_p(tensor.data_ptr() + skip), max(0, tensor.nbytes - skip)
-        if size >= 2**22:
-            _libc().madvise(start, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
-    return tensor
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

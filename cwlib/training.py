@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
-from cwlib import distributed, kernels, storage
+from cwlib import distributed, heap, kernels, storage
 from cwlib.backbone import Backbone
 from cwlib.batches import Batches
 from cwlib.datasets import Sample
@@ -101,8 +101,9 @@ class Run:
     def steps(self, batches: Batches, numbers: range) -> Generator[Tensor, None, None]:
         """:meth:`step` for each number in turn, as a CUDA graph if the model allows one."""
         if not self.replays:
-            for number, loaded in zip(numbers, batches.loaded(numbers), strict=True):
-                yield self.step(number, map(batches.finish, loaded))
+            with heap.kept():
+                for number, loaded in zip(numbers, batches.loaded(numbers), strict=True):
+                    yield self.step(number, map(batches.finish, loaded))
             return
         device, alone = batches.backbone.device, distributed.count() == 1
         with autocast(device, self.dtype):

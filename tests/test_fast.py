@@ -3,8 +3,8 @@ import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cwlib import fast
 from cwlib.batches import Batches
+from cwlib.fast import attention, loss, tiles
 from cwlib.model import CyclicWalks
 from cwlib.settings import preset
 from cwlib.targets import SparseTarget
@@ -37,8 +37,9 @@ def value_and_gradients(model, loss, features):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_fast_path_matches_the_equations(recipe, tiled, monkeypatch):
     if tiled:
-        monkeypatch.setattr(fast, "TILE_ROWS", 10)
-        monkeypatch.setitem(fast.TILE_ENTRIES, "cpu", 900)
+        monkeypatch.setattr(loss, "TILE_ROWS", 10)
+        monkeypatch.setattr(attention, "BAND", 5)
+        monkeypatch.setitem(tiles.ENTRIES, "cpu", 900)
     model = CyclicWalks(RECIPES[recipe], 12).double()
     with torch.no_grad():  # LayerNorms start as the identity, which would hide mistakes.
         for parameter in model.parameters():
@@ -89,7 +90,7 @@ def test_no_tensor_has_a_row_and_a_column_for_every_patch():
     with Largest() as plain:
         model.plain_loss(features).backward()
     assert plain.entries >= 1600**2
-    assert tiled.entries <= fast.TILE_ROWS * 1600
+    assert tiled.entries <= loss.TILE_ROWS * 1600
 
 
 @pytest.mark.parametrize("size", [80, 112])

@@ -21,8 +21,8 @@ DEVICE = torch.device("cuda" if GPU else "cpu")
 def only_kernels(monkeypatch):
     if not GPU:
         monkeypatch.setattr(kernels, "usable", lambda *_: True)
-    for name in ("_tile", "_attend"):
-        monkeypatch.setattr(fast, name, None)
+    monkeypatch.setattr(fast.loss, "_tile", None)
+    monkeypatch.setattr(fast.attention, "_attend", None)
 
 
 def mixed():
@@ -51,7 +51,7 @@ def clustered(*shape):
     ],
 )
 def test_the_loss_equals_the_plain_equations(monkeypatch, patches, slots, width, threshold, rows):
-    monkeypatch.setattr(fast, "KERNEL_ROWS", rows)
+    monkeypatch.setattr(fast.loss, "KERNEL_ROWS", rows)
     unit = normalize(clustered(2, patches, width), dim=-1)
     logits = 3 * torch.randn(2, slots, patches, dtype=torch.float64)
     steps = up, down = [logits.softmax(dim=axis).requires_grad_() for axis in (1, 2)]

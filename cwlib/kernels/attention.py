@@ -25,7 +25,7 @@ def _options(hidden: Tensor, slots: int) -> dict[str, int]:
 
 @torch.library.custom_op("cwlib::attend", mutates_args=())
 def attend(query: Tensor, hidden: Tensor, scale: Tensor, page: Tensor) -> tuple[Tensor, Tensor]:
-    """:func:`cwlib.fast._attend` in one pass, with each slot's (B, K) total attention."""
+    """:func:`cwlib.fast.attention._attend` in one pass, with each slot's (B, K) total attention."""
     pooled, mass = _attend_outputs(query)
     tensors = query.contiguous(), hidden, scale.contiguous(), pooled, mass
     options = _options(hidden, query.shape[1])

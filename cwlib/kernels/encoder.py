@@ -1,4 +1,4 @@
-""":class:`cwlib.fast._Encode`, with its passes over the patches fused."""
+""":class:`cwlib.fast.attention._Encode`, with its passes over the patches fused."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ def _(inputs: Tensor, *others: Any) -> tuple[Tensor, ...]:
 
 
 def encode(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """The arguments and results of :class:`cwlib.fast._Encode`."""
+    """The arguments and results of :class:`cwlib.fast.attention._Encode`."""
     return _encode(*arguments)[:3]
 
 

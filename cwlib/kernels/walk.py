@@ -20,7 +20,7 @@ LIFT = 1024
 def tile(
     unit: Tensor, up: Tensor, down: Tensor, top: int, threshold: float, temperature: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    r""":func:`cwlib.fast._tile`, as one matrix product and one kernel.
+    r""":func:`cwlib.fast.loss._tile`, as one matrix product and one kernel.
 
     A cosine is at most 1, so :math:`\exp((F - 1) / \tau_S)` needs no running maximum. One sweep
     along the rows gives their sums, and a second, which finds them in the cache, the rest.

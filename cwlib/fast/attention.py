@@ -1,26 +1,20 @@
-"""The values and gradients of :mod:`cwlib.slots` and :mod:`cwlib.walks`, for less work."""
+"""Slot attention on frozen features."""
 
 import math
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import layer_norm, linear, pad
+from torch.nn.functional import linear, pad
 
 from cwlib import kernels
-from cwlib.devices import blank
+from cwlib.fast import tiles
 from cwlib.slots import SlotAttention, compete
-from cwlib.walks import EPSILON
 
-# Entries in a temporary: within a CPU's cache, and enough to keep a GPU busy.
-TILE_ENTRIES = {"cpu": 2**20, "cuda": 2**25, "kernel": 2**27}
-TILE_ROWS, KERNEL_ROWS, BAND = 256, 1024, 128
+# Rows of a symmetric product that are computed at once.
+BAND = 128
 
 
 def slot_attention(
@@ -124,17 +118,17 @@ class _Encode(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, Tensor]:
         (batch, patches, width), kind = inputs.shape, inputs.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else inputs.dtype
-        hidden, slope = blank(inputs, dtype), blank(inputs, dtype)
-        square = inputs.new_empty(batch, patches)
-        weight, gram = weight.to(dtype), gram.to(dtype)
-        for part in _images(batch, patches * width, kind):
-            standard = layer_norm(inputs[part], (width,), eps=eps).to(dtype)
-            torch.matmul(standard, weight.T, out=hidden[part]).add_(bias).relu_()
-            torch.matmul(hidden[part], gram, out=slope[part]).add_(offset)
-            product = torch.add(slope[part], offset, out=standard).mul_(hidden[part])
-            square[part] = product.sum(-1, dtype=square.dtype)
-        ctx.save_for_backward(inputs, hidden, slope)
-        ctx.eps = eps
+        hidden, slope = (inputs.new_empty(inputs.shape, dtype=dtype) for _ in range(2))
+        square, moments = inputs.new_empty(batch, patches), inputs.new_empty(2, batch, patches, 1)
+        ones, zeros = inputs.new_ones(width), inputs.new_zeros(width)  # Weights make it faster.
+        for part in tiles.images(batch, patches * width, kind):
+            normed = torch.native_layer_norm(inputs[part], (width,), ones, zeros, eps)
+            standard, moments[0, part], moments[1, part] = normed
+            units = (standard @ weight.T).add_(bias).relu_()
+            # A product is slow to write outside the cache, so it is copied there.
+            hidden[part], slope[part] = units, (product := (units @ gram).add_(offset))
+            square[part] = product.add_(offset).mul_(units).sum(-1, dtype=square.dtype)
+        ctx.save_for_backward(inputs, hidden, slope, *moments)
         ctx.mark_non_differentiable(hidden)
         ctx.set_materialize_grads(False)
         return hidden, square, inputs.new_zeros(()).expand(batch, *pages, patches + width)
@@ -142,17 +136,17 @@ class _Encode(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, _: None, d_square: Tensor, tape: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, hidden, slope = ctx.saved_tensors
+        inputs, hidden, slope, mean, scale = ctx.saved_tensors
         batch, patches, width = hidden.shape
         left, right = tape.flatten(1, 2).to(hidden.dtype).split([patches, width], dim=-1)
         d_square = d_square.to(hidden.dtype)[..., None]
         d_weight, d_gram = inputs.new_zeros(2, width, width)
         d_bias, d_offset = inputs.new_zeros(2, width)
-        for part in _images(batch, patches * width, inputs.device.type):
+        for part in tiles.images(batch, patches * width, inputs.device.type):
             d_hidden = (left[part].mT @ right[part]).addcmul_(d_square[part], slope[part], value=2)
             units, d_linear = hidden[part].flatten(0, 1), d_hidden.flatten(0, 1)
             torch.ops.aten.threshold_backward(d_linear, units, 0, grad_input=d_linear)
-            standard = layer_norm(inputs[part], (width,), eps=ctx.eps).to(hidden.dtype)
+            standard = (inputs[part] - mean[part]).mul_(scale[part]).to(hidden.dtype)
             d_weight += d_linear.T @ standard.flatten(0, 1)
             d_bias += d_linear.sum(0)
             scaled = torch.mul(d_square[part].flatten(0, 1), units, out=d_linear)
@@ -160,6 +154,10 @@ class _Encode(torch.autograd.Function):
                 d_gram[top : top + BAND, top:] += scaled[:, top : top + BAND].T @ units[:, top:]
             d_offset += 2 * scaled.sum(0)
         return None, d_weight, d_bias, d_gram.triu() + d_gram.triu(1).T, d_offset, None, None
+
+
+def _scores(small: Tensor, hidden: Tensor) -> Tensor:
+    return (hidden @ small.mT).mT.contiguous()  # Twice as fast as small @ hidden.mT.
 
 
 class _Product(torch.autograd.Function):
@@ -170,7 +168,7 @@ class _Product(torch.autograd.Function):
         small = small.to(hidden.dtype)
         ctx.save_for_backward(small, hidden)
         ctx.transpose = transpose
-        return small @ (hidden.mT if transpose else hidden)
+        return _scores(small, hidden) if transpose else small @ hidden
 
     @staticmethod
     @once_differentiable
@@ -178,108 +176,4 @@ class _Product(torch.autograd.Function):
         small, hidden = ctx.saved_tensors
         if ctx.transpose:
             return grad @ hidden, None, torch.cat([grad, small], dim=-1), None
-        return grad @ hidden.mT, None, torch.cat([small, grad], dim=-1), None
-
-
-def parts_whole_parts_loss(
-    up: Tensor, down: Tensor, unit: Tensor, threshold: float, temperature: float
-) -> Tensor:
-    r"""``cross_entropy(up.mT @ down, target(unit, threshold, temperature))``, a tile at a time.
-
-    With :math:`R = S / (M + \epsilon)`, the gradients are :math:`-R\,\text{down}^\top` and
-    :math:`-\text{up}\,R`. They have K rows, so they are gathered while each tile exists and
-    neither N x N matrix is stored.
-
-    Args:
-        up: (B, K, N), the transpose of the step from patches to slots.
-        down: (B, K, N), the step from slots to patches.
-        unit: (B, N, D), frozen features of unit length.
-        threshold: The target's :math:`\gamma`.
-        temperature: The target's :math:`\tau_S`.
-    """
-    return _mean(up, down, *_tiles(up.detach(), down.detach(), unit, threshold, temperature))
-
-
-def sparse_loss(up: Tensor, down: Tensor, targets: Sequence[csr_array]) -> Tensor:
-    """The same loss from each image's (N, N) target, walking only to its non-zero entries."""
-    return _mean(up, down, *_sparse(up.detach(), down.detach(), targets))
-
-
-def _sparse(
-    up: Tensor, down: Tensor, targets: Sequence[csr_array]
-) -> tuple[Tensor, Tensor, Tensor]:
-    def image(up: np.ndarray, down: np.ndarray, goal: csr_array) -> tuple[np.ndarray, ...]:
-        steps = up.repeat(np.diff(goal.indptr), axis=0) * down.take(goal.indices, axis=0)
-        walk = np.einsum("ek->e", steps) + EPSILON
-        ratio = csr_array((goal.data / walk, goal.indices, goal.indptr), goal.shape)
-        return (goal.data * np.log(walk)).sum(), (ratio @ down).T, (ratio.T @ up).T
-
-    steps = (step.mT.contiguous().numpy() for step in (up, down))
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        columns = zip(*pool.map(image, *steps, targets), strict=True)
-    totals, d_up, d_down = (torch.from_numpy(np.stack(column)) for column in columns)
-    return totals.sum(), d_up, d_down
-
-
-def _tile(
-    unit: Tensor, up: Tensor, down: Tensor, top: int, threshold: float, temperature: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    r""":math:`\sum S \log M` over R rows from ``top``, and its gradients for ``up`` and ``down``.
-
-    ``unit`` is (B, N, D), ``up`` is (B, K, R), for those rows alone, and ``down`` is (B, K, N).
-    """
-    logits = ((unit[:, top : top + up.shape[-1]] / temperature) @ unit.mT).to(up.dtype)
-    torch.threshold_(logits, threshold / temperature, -torch.inf)
-    logits.diagonal(top, -2, -1).fill_(1 / temperature)
-    with torch.autocast(up.device.type, enabled=False):
-        goal = logits.softmax(dim=-1)
-        # One more slot, which every walk passes through with weight epsilon, adds it for free.
-        walk = pad(up, (0, 0, 0, 1), value=1.0).mT @ pad(down, (0, 0, 0, 1), value=EPSILON)
-        ratio = torch.div(goal, walk, out=logits)
-        return goal.flatten() @ walk.log_().flatten(), down @ ratio.mT, up @ ratio
-
-
-def _tiles(
-    up: Tensor, down: Tensor, unit: Tensor, threshold: float, temperature: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    batch, slots, patches = up.shape
-    tile, most, kind = _tile, TILE_ROWS, up.device.type
-    if kernels.usable(unit, slots):
-        from cwlib.kernels.walk import tile
-
-        most, kind = KERNEL_ROWS, "kernel"
-    height = -(-patches // -(-patches // most))  # Equal tiles, with no sliver left over.
-    d_up, d_down, total = torch.empty_like(up), torch.zeros_like(down), up.new_zeros(())
-    for part in _images(batch, height * patches, kind):
-        for top in range(0, patches, height):
-            rows = slice(top, top + height)
-            value, d_up[part, :, rows], slope = tile(
-                unit[part], up[part, :, rows], down[part], top, threshold, temperature
-            )
-            total += value
-            d_down[part] += slope
-    return total, d_up, d_down
-
-
-def _mean(up: Tensor, down: Tensor, total: Tensor, d_up: Tensor, d_down: Tensor) -> Tensor:
-    """Minus ``total`` for each patch, with the gradients that were gathered beside it."""
-    return _Known.apply(up, down, total, d_up, d_down) / -up[:, 0].numel()
-
-
-class _Known(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, up: Tensor, down: Tensor, total: Tensor, *gradients: Tensor) -> Tensor:
-        ctx.save_for_backward(*gradients)
-        return total.clone()
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
-        d_up, d_down = ctx.saved_tensors
-        return grad * d_up, grad * d_down, None, None, None
-
-
-def _images(batch: int, entries: int, kind: str) -> Iterator[slice]:
-    """Slices of a batch that fill one tile of this ``kind``, at ``entries`` for each image."""
-    count = max(1, TILE_ENTRIES[kind] // entries)
-    return (slice(start, start + count) for start in range(0, batch, count))
+        return _scores(grad, hidden), None, torch.cat([small, grad], dim=-1), None
