@@ -14,8 +14,8 @@ from cwlib.benchmark.harness import Bench, Row
 from cwlib.errors import CwlibError
 
 GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "inference": steps.inference,  # First, since training leaves the allocator in another state.
     "training": steps.training,
-    "inference": steps.inference,
     "memory": steps.memory,
     "scoring": steps.scoring,
     "solver": steps.solver,
