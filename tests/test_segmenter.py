@@ -8,6 +8,7 @@ import cwlib
 from cwlib import datasets, metrics, protocols
 from cwlib.book import ROOT, results
 from cwlib.book.photos import photo
+from cwlib.masks import to_labels
 from cwlib.segmenter import DEFAULT_MODEL
 
 
@@ -102,3 +103,15 @@ def test_the_shipped_model_still_scores_its_record(segmenter, benchmarks):
     scores = protocols.evaluate(predict, samples, segmenter.backbone, 448, attention=True)[""]
     for name in ("mBO-i", "mIoU", "masks"):
         assert scores[name] == pytest.approx(recorded[name].item(), abs=0.3)
+
+
+def test_a_batch_gets_the_slot_of_each_pixel(segmenter, scenes):
+    pixels = np.stack([np.asarray(sample.image().resize((112, 84))) for sample in scenes])
+    labels = segmenter.slot_labels(pixels[..., ::-1, :]).numpy()
+    for image, found in zip(pixels[..., ::-1, :], labels, strict=True):
+        masks = segmenter.model.masks(segmenter.backbone(image[None].copy()))[0]
+        assert (found == to_labels(masks, (112, 84))).mean() > 0.999
+    assert len(np.unique(labels)) > 1
+    for unusable in (pixels[0], pixels / 255, pixels[:0], pixels[:, 1:]):
+        with pytest.raises(cwlib.CwlibError, match=r"uint8|multiples of 14"):
+            segmenter.slot_labels(unusable)

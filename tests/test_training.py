@@ -1,6 +1,10 @@
+import re
+
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from cwlib.backbone import Backbone
 from cwlib.batches import Batches
@@ -103,3 +107,30 @@ def test_training_runs_in_bfloat16(tiny, scenes, backbone):
     losses, exact = (train(settings, scenes, frozen).losses for frozen in (mixed, backbone))
     assert losses != exact
     assert losses == pytest.approx(exact, rel=0.02)
+
+
+class Program(TorchDispatchMode):
+    """The operations of a call, with the shapes of their tensors and the values of all else."""
+
+    def __enter__(self):
+        self.lines = []
+        super().__enter__()
+        return self.lines
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        given = tree_map_only(torch.Tensor, lambda tensor: tuple(tensor.shape), args)
+        self.lines.append(f"{function}{given}")
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("settings", [preset(patches=7), preset("paper", "movi-c")])
+def test_a_replayable_loss_is_one_program_that_never_waits_for_the_device(settings):
+    model, programs = CyclicWalks(settings, 8), []
+    for model.step in (0, 9999):
+        features = torch.randn(3, 4, 5, 8)
+        with Program() as lines:
+            loss = model.chunk_loss((features,), torch.Generator().manual_seed(model.step))
+            torch.autograd.grad(loss, list(model.parameters()))
+        programs.append(lines)
+    assert model.replayable and programs[0] == programs[1]
+    assert not [line for line in programs[0] if re.match("aten.(_local_scalar|nonzero|lift)", line)]

@@ -41,7 +41,7 @@ def _strips(
     tensors = cosines.contiguous(), up.contiguous(), down.contiguous(), total, d_up, d_down
     # Padding is -2, which must never count as alike.
     numbers = top, max(threshold, -1.5), math.log2(math.e) / temperature, EPSILON, LIFT
-    sizes = rows, patches, slots, padded(slots), cosines.is_cuda
+    sizes = rows, patches, slots, padded(slots), cosines.dtype == torch.bfloat16
     launch(_strip, (len(total), batch), *tensors, *numbers, *sizes, **TILE)
     return total, d_up, d_down
 
