@@ -13,6 +13,7 @@ from cwlib import distributed, holes, loading
 from cwlib.backbone import Backbone
 from cwlib.cache import CachedFeatures, Item
 from cwlib.datasets import Sample
+from cwlib.devices import untested_paths
 from cwlib.errors import CwlibError
 from cwlib.images import AnyView, Whole
 from cwlib.method import Chunk, Method, Source
@@ -96,7 +97,7 @@ class Batches:
 
     def _resident(self) -> list[Tensor]:
         """Every cached output on the GPU, if they fit in half of its free memory."""
-        if self.backbone.device.type == "cpu" or isinstance(self.kinds[0][0], Whole):
+        if not untested_paths(self.backbone.device) or isinstance(self.kinds[0][0], Whole):
             return []
         size = sum(cache.size(name) for cache, name in self._outputs())
         if 2 * size > torch.cuda.mem_get_info(self.backbone.device)[0]:

@@ -39,6 +39,11 @@ def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.d
     return torch.bfloat16 if native else torch.float32
 
 
+def untested_paths(device: torch.device) -> bool:
+    """Whether ``CWLIB_UNTESTED_GPU=1`` asks for the speed-ups that have never run on a GPU."""
+    return device.type == "cuda" and os.environ.get("CWLIB_UNTESTED_GPU") == "1"
+
+
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     """Mixed precision in ``dtype``; float32 turns it off."""
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, get_worker_info
 
+from cwlib.devices import untested_paths
 from cwlib.errors import CwlibError
 
 T = TypeVar("T")
@@ -72,7 +73,7 @@ def ahead(
 
 def workers(device: torch.device, images: int) -> int:
     """How many processes :func:`ahead` starts. Those of one machine share its cores."""
-    if device.type != "cuda" or images < MIN_IMAGES or sys.platform != "linux":
+    if not untested_paths(device) or images < MIN_IMAGES or sys.platform != "linux":
         return 0
     cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return min(MAX_WORKERS, max(1, cores - 1))

@@ -20,7 +20,7 @@ from cwlib import distributed, heap, kernels, storage
 from cwlib.backbone import Backbone
 from cwlib.batches import Batches
 from cwlib.datasets import Sample
-from cwlib.devices import autocast
+from cwlib.devices import autocast, untested_paths
 from cwlib.errors import CwlibError
 from cwlib.graphs import Replayed
 from cwlib.method import Chunk, create
@@ -76,7 +76,7 @@ class Run:
         runs = groupby(self.model.named_parameters(), lambda entry: self.model.rate(entry[0]))
         groups = [{"params": [value for _, value in run], "share": share} for share, run in runs]
         device = self.model.position_mean.device
-        self.replays = device.type == "cuda" and self.model.replayable
+        self.replays = untested_paths(device) and self.model.replayable
         self.generator = torch.Generator(device if self.replays else "cpu")
         for group in groups if self.replays else ():
             group["lr"] = torch.zeros((), device=device)  # A graph would freeze a number.

@@ -46,6 +46,8 @@ def test_only_a_gpu_with_many_images_gets_workers_and_processes_share_the_cores(
     assert [loading.workers(*case) for case in ((CPU, 9999), (gpu, 99), (gpu, 9999))] == [0, 0, 15]
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert loading.workers(gpu, 9999) == 3
+    monkeypatch.delenv("CWLIB_UNTESTED_GPU")
+    assert loading.workers(gpu, 9999) == 0
 
 
 def test_sources_that_share_one_decoding_get_their_own_pixels(backbone, scenes):

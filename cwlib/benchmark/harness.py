@@ -19,6 +19,7 @@ from safetensors.torch import save_file
 from cwlib import datasets, records
 from cwlib.backbone import Backbone
 from cwlib.datasets import Sample
+from cwlib.devices import untested_paths
 from cwlib.graphs import FIRST_CALLS
 from cwlib.settings import Settings
 
@@ -93,7 +94,8 @@ class Bench:
         """What a record says of this run."""
         options = {"size": self.size, "repeats": self.repeats, "scale": self.scale}
         images = "photographs" if self.photos else "generated scenes"
-        return {"images": images, **options}
+        untested = {"untested paths": True} if untested_paths(self.backbone.device) else {}
+        return {"images": images, **untested, **options}
 
     @property
     def name(self) -> str:

@@ -123,7 +123,7 @@ def timings(*groups: str) -> pd.DataFrame:
 
 def _hardware(record: dict[str, Any]) -> str:
     text = "{device}, {threads} threads, {precision}".format(**record["hardware"])
-    return text
+    return text + ", with the untested paths" * record.get("untested paths", False)
 
 
 def first_run(experiment: str, task: str = "discovery") -> pd.DataFrame:

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cwlib.devices import untested_paths
+
 MAX_SLOTS = 32
 # Patches in a block, warps, and blocks in flight, for slot attention. The first that fits is used.
 STREAMS = (64, 4, 3), (32, 4, 3), (16, 4, 2)
@@ -50,7 +52,10 @@ def streams(device: torch.device, width: int, slots: int) -> list[tuple[int, int
 
 @torch.compiler.assume_constant_result
 def _supported(device: torch.device, width: int, slots: int) -> bool:
-    if not _installed() or torch.cuda.get_device_capability(device)[0] < 8:
+    if (
+        not (untested_paths(device) and _installed())
+        or torch.cuda.get_device_capability(device)[0] < 8
+    ):
         return False
     return not slots or (slots <= MAX_SLOTS and bool(streams(device, width, slots)))
 
