@@ -60,16 +60,13 @@ def _each(work: Callable[[Path], None], files: Collection[Path]) -> int:
     """Work on each file, and count those done. One that fails is named on standard error."""
     from tqdm import tqdm
 
-    from cwlib import heap
-
     done = 0
-    with heap.kept():
-        for file in tqdm(files, unit="photo", disable=None):
-            try:
-                work(file)
-                done += 1
-            except CwlibError as error:
-                tqdm.write(f"cwlib: {error}", sys.stderr)
+    for file in tqdm(files, unit="photo", disable=None):
+        try:
+            work(file)
+            done += 1
+        except CwlibError as error:
+            tqdm.write(f"cwlib: {error}", sys.stderr)
     return done
 
 

@@ -1,4 +1,4 @@
-"""Keeps the memory that one step or photograph frees for the next."""
+"""Keeps the memory that one step of training frees for the next."""
 
 import ctypes
 import platform

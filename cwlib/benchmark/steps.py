@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
-from cwlib import datasets, fast, protocols, walks
+from cwlib import datasets, fast, heap, protocols, walks
 from cwlib.backbone import Backbone
 from cwlib.batches import Batches
 from cwlib.benchmark.harness import Bench, Row, row
@@ -74,6 +74,12 @@ def training(bench: Bench) -> Iterator[Row]:
         seconds = bench.seconds(stepper(bench, settings, backbone), burst=bench.count(1, 50))
         yield row(
             f"{name}, batch {settings.batch_size}", RATE, settings.batch_size / seconds, plain
+        )
+    if not bench.gpu:
+        with heap.kept():
+            seconds = bench.seconds(_plain_stepper(bench, small), 3)
+        yield row(
+            f"The plain step with freed memory kept, batch {small}", RATE, small / seconds, plain
         )
 
 

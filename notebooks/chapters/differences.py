@@ -77,7 +77,8 @@ display.numbers(usual=found["maxF"].mean(), theirs=found["maxF (authors)"].mean(
 # | After the solver | not described | the largest region is called background, so a very large object is left unrefined |
 # | Maximum F-measure | not defined | $\beta^2 = 0.09$, with the best threshold for each image |
 #
-# cwlib departs from that code in three small ways. It generates its holes unless given files. It skips
+# cwlib departs from that code in three small ways. It generates its holes unless given files, and for
+# fresh views it turns and shifts 128 such patterns. It skips
 # a random enlargement that the squashing would undo. And it cuts grey truth masks at one half, where
 # the code counts only pure white.
 #

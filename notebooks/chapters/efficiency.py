@@ -51,7 +51,7 @@ def beside_plain(name, caption, *groups):
 
 
 beside_plain("steps", "The paper's loss, 4 slots and all 784 patches.", "training", "inference")
-beside_plain("memory", "PyTorch's peak during the call, above what it held before.", "memory")
+beside_plain("memory", "PyTorch's peak above what it held before; on a GPU, reserved memory.", "memory")
 beside_plain(
     "runs",
     "Whole processes, timed once, with an empty cache. The last number is the side of the views.",
@@ -99,8 +99,12 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # :format: myst
 # ```
 #
-# On this CPU, half of a cached step is four matrix products for each patch, which run near the
-# processor's limit. It has no bfloat16, so the gain from that on newer processors is not measured.
+# On this CPU, over half of a cached step is four matrix products for each patch, which run near the
+# processor's limit. cwlib also has glibc keep freed memory during training, in place of
+# faulting it in again. One row shows how much that alone gives the plain step. Page faults also make the
+# rows for one image vary from run to run. This CPU has no bfloat16, so that gain is not measured.
+#
+# Inference is {meth}`cwlib.Segmenter.slot_labels`, from pixels in memory to each pixel's slot.
 #
 # The loss works on a few rows at a time, so its memory grows with the number of patches and not with its
 # square. The stored sparse target is used only up to 1,024 patches.
