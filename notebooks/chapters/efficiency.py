@@ -148,17 +148,27 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 #
 # ## On a GPU
 #
-# By default a GPU runs the same PyTorch code as a CPU, with larger tiles, bfloat16 and fused AdamW.
-# Three further speed-ups have never run on one, so they stay off unless `CWLIB_UNTESTED_GPU=1`:
+# By default a GPU runs the same PyTorch code as a CPU, with larger tiles, bfloat16 and fused AdamW. The
+# speed-ups below have never run on one, so they stay off unless `CWLIB_UNTESTED_GPU=1`.
 #
-# | Speed-up | Checked so far |
-# |---|---|
-# | The P-W-P loss and its gradients as a Triton kernel | equals the plain equations in the interpreter, and compiles for an H100 |
-# | Cached features held on the device, in up to half of its free memory | equal to those on disk, on a CPU |
-# | The backbone's blocks compiled | not at all |
+# | Speed-up | Used for | Checked so far |
+# |---|---|---|
+# | Triton kernels for slot attention, the P-W-P loss and their gradients | frozen features, up to 32 slots | equal to the plain equations in the interpreter; they compile for an H100 |
+# | The backbone with fused residuals, norms and GELU | passes of 4,096 patches or more | equal to timm's in the interpreter |
+# | A CUDA graph of the whole step, with its random draws | Cyclic Walks, and repeated calls of `slot_labels` | the loss is one program at every step, and never waits for the device |
+# | `torch.compile` on the head | runs of 50,000 steps or more | traces as one graph on a CPU |
+# | Cached features held on the device | caches that fit in half of its free memory | equal to those on disk, on a CPU |
+# | Processes that decode ahead | 2,000 images or more, on Linux | same results and messages, on a CPU |
 #
-# Run the benchmark with and without that variable to compare them. The step is not captured as a CUDA
-# graph, and it copies its random draws from the host. {doc}`../running` covers several GPUs.
+# The kernels need bfloat16, Triton and a C compiler. The processes pass batches through `/dev/shm`, so a
+# container needs `--ipc=host`. To check all this on a GPU, and then to time it:
+#
+# ```sh
+# pytest tests/test_kernels.py tests/test_gpu.py
+# CWLIB_UNTESTED_GPU=1 python -m cwlib.benchmark
+# ```
+#
+# {doc}`../running` covers several GPUs.
 #
 # ## What we learned
 #
