@@ -84,9 +84,11 @@ class CachedFeatures:
         self, indices: Sequence[int], output: str = "features", dtype: torch.dtype = torch.float16
     ) -> Tensor:
         """One output for views of the same shape, on the CPU."""
-        views = [torch.from_numpy(np.load(self._path(n, output), mmap_mode="c")) for n in indices]
-        stacked = torch.empty(len(views), *views[0].shape, dtype=dtype)
-        torch._foreach_copy_(stacked.unbind(), views)  # One pass, where stack and cast take two.
+        stacked = torch.empty(0, dtype=dtype)
+        for place, index in enumerate(indices):  # One at a time, since each map holds a file open.
+            view = torch.from_numpy(np.load(self._path(index, output), mmap_mode="c"))
+            stacked = stacked if place else stacked.new_empty(len(indices), *view.shape)
+            stacked[place] = view
         return stacked
 
     def read(self, indices: Sequence[int], output: str = "features") -> Tensor:

@@ -30,6 +30,8 @@ from cwlib.settings import Settings
 REPORT_EVERY, UNWATCHED_GRAPH_EVERY = 10, 100
 # From this many steps, torch.compile earns back its time on a GPU.
 COMPILED_STEPS = 50_000
+# Freed memory is handed back this often, so that gaps in the heap cannot add up.
+KEPT_STEPS = 100
 
 
 def learning_rate(settings: Settings, step: int) -> float:
@@ -101,9 +103,11 @@ class Run:
     def steps(self, batches: Batches, numbers: range) -> Generator[Tensor, None, None]:
         """:meth:`step` for each number in turn, as a CUDA graph if the model allows one."""
         if not self.replays:
-            with heap.kept():
-                for number, loaded in zip(numbers, batches.loaded(numbers), strict=True):
-                    yield self.step(number, map(batches.finish, loaded))
+            inputs = zip(numbers, batches.loaded(numbers), strict=True)
+            for _ in numbers[::KEPT_STEPS]:
+                with heap.kept():
+                    for number, loaded in islice(inputs, KEPT_STEPS):
+                        yield self.step(number, map(batches.finish, loaded))
             return
         device, alone = batches.backbone.device, distributed.count() == 1
         with autocast(device, self.dtype):

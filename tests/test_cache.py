@@ -1,3 +1,5 @@
+import resource
+
 import numpy as np
 import pytest
 from torch.testing import assert_close
@@ -45,3 +47,13 @@ def test_the_whole_cache_is_its_views_in_order(backbone, scenes):
     cache = CachedFeatures(backbone, [(sample, View(32)) for sample in scenes])
     assert cache.whole("features")[[4, 1]].float().equal(cache.read([4, 1]))
     assert cache.size("features") == 2 * 5 * 4 * 384
+
+
+def test_more_views_than_open_files_can_be_read_at_once(backbone, scenes):
+    cache = CachedFeatures(backbone, [(scenes[0], View(32))])
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        assert cache.read([0] * 300)[-1].equal(cache.read([0])[0])
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

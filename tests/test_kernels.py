@@ -31,7 +31,6 @@ def mixed():
 
 def assert_near(ours, exact, bfloat16):
     error = (ours.cpu().double() - exact).norm() / exact.norm()
-    print(f"{error:.4f}", end=" ")
     assert error < (bfloat16 if GPU else 2e-4)
 
 
@@ -97,6 +96,19 @@ def test_every_gradient_equals_that_of_the_plain_equations(case):
             assert_near(parameter.grad, known.grad, 0.25)
     whole = (torch.cat([p.grad.flatten() for p in m.parameters()]) for m in (model, exact))
     assert_near(*whole, 0.1)
+
+
+def test_the_head_compiles_as_one_graph_with_the_same_gradients(monkeypatch):
+    compiled = torch.compile(CyclicWalks._walk, fullgraph=True, backend="aot_eager")
+    monkeypatch.setattr("cwlib.model._compiled_walk", lambda: compiled)
+    model, features = CyclicWalks(preset("paper"), 24).to(DEVICE), clustered(3, 5, 7, 24).float()
+    gradients = []
+    for model.compiled in (True, False):
+        with mixed():
+            loss = model.loss(features.to(DEVICE))
+        parts = torch.autograd.grad(loss, list(model.parameters()))
+        gradients.append(torch.cat([part.flatten() for part in parts]).cpu())
+    assert_near(*gradients, 0.1)
 
 
 @pytest.mark.parametrize("options", [{}, {"init_values": 0.5, "reg_tokens": 4, "pre_norm": True}])

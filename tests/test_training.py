@@ -39,6 +39,12 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(tiny, scenes, backbone, t
     assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), rtol=0, atol=0)
 
 
+def test_handing_memory_back_skips_no_step(tiny, scenes, backbone, monkeypatch):
+    expected = train(tiny, scenes, backbone).losses
+    monkeypatch.setattr("cwlib.training.KEPT_STEPS", 7)
+    assert train(tiny, scenes, backbone).losses == expected
+
+
 def test_a_checkpoint_is_only_used_by_its_own_run(tiny, scenes, backbone, tmp_path):
     first = train(tiny, scenes, backbone, checkpoint=tmp_path / "run")
     for settings, samples in [(tiny.replace(seed=1), scenes), (tiny, scenes[1:])]:

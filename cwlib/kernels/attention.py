@@ -11,8 +11,6 @@ from cwlib.kernels import padded, streams
 from cwlib.kernels.launch import launch
 from cwlib.slots import EPSILON
 
-TUNE: dict[str, int] = {}
-
 
 def _options(hidden: Tensor, slots: int) -> dict[str, int]:
     """Sizes for a program that streams one image's patches through its shared memory."""
@@ -20,7 +18,7 @@ def _options(hidden: Tensor, slots: int) -> dict[str, int]:
     block, warps, stages = streams(hidden.device, width, slots)[0]
     sizes = {"patches": patches, "width": width, "slots": slots, "block": block}
     sizes |= {"wide": padded(width), "many": padded(slots)}
-    return sizes | {"num_warps": warps, "num_stages": stages} | TUNE
+    return sizes | {"num_warps": warps, "num_stages": stages}
 
 
 @torch.library.custom_op("cwlib::attend", mutates_args=())

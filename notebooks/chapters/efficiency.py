@@ -107,7 +107,8 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # Inference is {meth}`cwlib.Segmenter.slot_labels`, from pixels in memory to each pixel's slot.
 #
 # The loss works on a few rows at a time, so its memory grows with the number of patches and not with its
-# square. The stored sparse target is used only up to 1,024 patches.
+# square. The stored sparse target is used only up to 1,024 patches. The first row sets 128 images against
+# 8, since the plain step's time is measured at that size.
 #
 # ```{glue:md} memory
 # :format: myst
