@@ -51,7 +51,9 @@ def beside_plain(name, caption, *groups):
 
 
 beside_plain("steps", "The paper's loss, 4 slots and all 784 patches.", "training", "inference")
-beside_plain("memory", "PyTorch's peak above what it held before; on a GPU, reserved memory.", "memory")
+beside_plain(
+    "memory", "PyTorch's peak above what it held before; on a GPU, reserved memory.", "memory"
+)
 beside_plain(
     "runs",
     "Whole processes, timed once, with an empty cache. The last number is the side of the views.",
