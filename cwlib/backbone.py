@@ -20,9 +20,9 @@ from cwlib.settings import Settings
 
 # Counted from the end, and chosen for DINOv2 on the tuning splits.
 ATTENTION_BLOCKS = (-2, -1)
-# Patches in one pass. A CPU is fastest while they fit its cache; a GPU gains nothing from more.
+# Patches in one pass. A CPU is fastest while they fit its cache; on a GPU this bounds memory.
 PASS_PATCHES = {"cpu": 1600, "cuda": 51_200}
-# With fewer, a GPU waits for Python whichever kernels it runs, so none is compiled.
+# With fewer, a GPU should be waiting for Python anyway, so no kernel is compiled. An estimate.
 FUSED_PATCHES = 4096
 
 Pixels = np.ndarray | Tensor

@@ -28,7 +28,7 @@ from cwlib.settings import Settings
 
 # The loop waits for the device only this often, to read the losses.
 REPORT_EVERY, UNWATCHED_GRAPH_EVERY = 10, 100
-# From this many steps, torch.compile earns back its time on a GPU.
+# From this many steps, torch.compile should earn back its time on a GPU. An estimate.
 COMPILED_STEPS = 50_000
 # Freed memory is handed back this often, so that gaps in the heap cannot add up.
 KEPT_STEPS = 100

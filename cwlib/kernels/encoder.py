@@ -7,10 +7,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from cwlib.kernels import padded
 from cwlib.kernels.launch import launch
+from cwlib.kernels.norms import squared_lengths
 
-ROWS = 4
 TILE = {"block": 64, "span": 128, "num_warps": 4}
 
 
@@ -21,9 +20,7 @@ def _encode(
     (batch, patches, width), dtype = inputs.shape, inputs.dtype
     hidden = torch._addmm_activation(bias.to(dtype), inputs.flatten(0, 1), weight.to(dtype).T)
     slope = torch.addmm(offset.to(dtype), hidden, gram.to(dtype))
-    square = inputs.new_empty(batch, patches, dtype=torch.float32)
-    sizes = len(hidden), width, padded(width), ROWS
-    launch(_square, (triton.cdiv(len(hidden), ROWS),), hidden, slope, offset, square, *sizes)
+    square = squared_lengths(hidden, slope, offset).view(batch, patches)
     tape = inputs.new_empty(batch, *pages, patches + width)  # Only its gradient is ever read.
     return hidden.view_as(inputs), square, tape, slope.view_as(inputs)
 
@@ -37,7 +34,7 @@ def _(inputs: Tensor, *others: Any) -> tuple[Tensor, ...]:
 
 
 def encode(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """The arguments and results of :class:`cwlib.fast.attention._Encode`."""
+    """:class:`cwlib.fast.attention._Encode`, for inputs that have had their LayerNorm."""
     return _encode(*arguments)[:3]
 
 
@@ -78,19 +75,6 @@ def _backward(ctx: Any, _: None, d_square: Tensor, tape: Tensor, __: None) -> tu
 
 
 _encode.register_autograd(_backward, setup_context=_save)
-
-
-@triton.jit(do_not_specialize=["count"])
-def _square(
-    hidden, slope, offset, square, count,
-    width: tl.constexpr, wide: tl.constexpr, block: tl.constexpr,
-):  # fmt: skip
-    rows, depth = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block), tl.arange(0, wide)
-    places = rows[:, None] * width + depth[None, :]
-    real = (rows[:, None] < count) & (depth[None, :] < width)
-    factor = tl.load(slope + places, real, 0.0).to(tl.float32)
-    factor += tl.load(offset + depth, depth < width, 0.0)[None, :]
-    tl.store(square + rows, tl.sum(factor * tl.load(hidden + places, real, 0.0), 1), rows < count)
 
 
 @triton.jit

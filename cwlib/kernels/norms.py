@@ -38,6 +38,15 @@ def add_and_norm(stream: Tensor, branch: Tensor, norm: nn.LayerNorm) -> Tensor:
     return normed
 
 
+def squared_lengths(hidden: Tensor, slope: Tensor, offset: Tensor) -> Tensor:
+    """``(hidden * (slope + offset)).sum(1)`` in float32, for contiguous (M, D) tensors."""
+    count, width = hidden.shape
+    square = hidden.new_empty(count, dtype=torch.float32)
+    sizes = count, width, padded(width), ROWS
+    launch(_square, (triton.cdiv(count, ROWS),), hidden, slope, offset, square, *sizes)
+    return square
+
+
 @triton.jit
 def _places(count, width: tl.constexpr, wide: tl.constexpr, block: tl.constexpr):
     rows = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)[:, None]
@@ -73,3 +82,15 @@ def _add_and_norm(
     depth = tl.arange(0, wide)[None, :]
     scaled = _standard(values, real, eps, width) * tl.load(gain + depth, depth < width)
     tl.store(normed + places, scaled + tl.load(shift + depth, depth < width), real)
+
+
+@triton.jit(do_not_specialize=["count"])
+def _square(
+    hidden, slope, offset, square, count,
+    width: tl.constexpr, wide: tl.constexpr, block: tl.constexpr,
+):  # fmt: skip
+    places, real = _places(count, width, wide, block)
+    rows, depth = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block), tl.arange(0, wide)
+    factor = tl.load(slope + places, real, 0.0).to(tl.float32)
+    factor += tl.load(offset + depth, depth < width, 0.0)[None, :]
+    tl.store(square + rows, tl.sum(factor * tl.load(hidden + places, real, 0.0), 1), rows < count)

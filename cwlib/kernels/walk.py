@@ -93,7 +93,7 @@ def _strip(
         )
         goal *= share
         walk = tl.dot(mine, theirs) + epsilon * lift
-        # The exact logarithm would cost more than all the rest.
+        # The hardware's approximations save many instructions, but the interpreter lacks them.
         logs += goal * (libdevice.fast_log2f(walk) if gpu else tl.log2(walk))
         ratio = (libdevice.fast_dividef(goal, walk) if gpu else goal / walk).to(theirs.dtype)
         slope = tl.dot(ratio, tl.trans(theirs), slope)
