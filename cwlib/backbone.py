@@ -13,17 +13,15 @@ import torch
 from timm.models import VisionTransformer, load_state_dict
 from torch import Tensor, nn
 
-from cwlib import kernels
 from cwlib.devices import Precision, autocast, choose_device, choose_dtype
 from cwlib.errors import CwlibError
+from cwlib.fast.vit import FusedViT
 from cwlib.settings import Settings
 
 # Counted from the end, and chosen for DINOv2 on the tuning splits.
 ATTENTION_BLOCKS = (-2, -1)
 # Patches in one pass. A CPU is fastest while they fit its cache; on a GPU this bounds memory.
 PASS_PATCHES = {"cpu": 1600, "cuda": 51_200}
-# With fewer, a GPU should be waiting for Python anyway, so no kernel is compiled. An estimate.
-FUSED_PATCHES = 4096
 
 Pixels = np.ndarray | Tensor
 
@@ -125,9 +123,9 @@ class Backbone:
         blocks = ATTENTION_BLOCKS if attention else ATTENTION_BLOCKS[-1:]
         maps, skip = [], self.vit.num_prefix_tokens
         with autocast(self.device, self.dtype):
-            tokens, inputs = self._tokens(images, [len(self.vit.blocks) + n for n in blocks])
-            for index, entering in zip(blocks, inputs, strict=True):
-                queries, keys = _project(self.vit.blocks[index], entering)
+            tokens, projections = self._tokens(images, [len(self.vit.blocks) + n for n in blocks])
+            for index, projected in zip(blocks, projections, strict=True):
+                queries, keys = _heads(self.vit.blocks[index].attn, projected)
                 if attention:
                     asking = torch.cat([queries[:, :, :1], queries[:, :, skip:]], 2)
                     maps.append(_mean_attention(asking, keys[:, :, skip:]))
@@ -140,9 +138,8 @@ class Backbone:
         return seen
 
     def _tokens(self, images: Tensor, blocks: Sequence[int] = ()) -> tuple[Tensor, list[Tensor]]:
-        """(B, 3, H, W) images to (B, tokens, D) features, and the inputs of these ``blocks``."""
-        many = images[:, 0].numel() >= FUSED_PATCHES * self.patch**2
-        if many and kernels.usable(images.new_empty(0, self.width)) and self._fused:
+        """(B, 3, H, W) images to (B, tokens, D) features, and the ``qkv`` of these ``blocks``."""
+        if self._fused:
             return self._fused(images, blocks)
         if not blocks:
             return self.vit.forward_features(images), []
@@ -150,13 +147,13 @@ class Backbone:
         seen: Any = self.vit.forward_intermediates(
             images, [n - 1 for n in blocks], return_prefix_tokens=True, output_fmt="NLC"
         )
-        return seen[0], [torch.cat([prefix, patches], 1) for patches, prefix in seen[1]]
+        layers: list[Any] = [self.vit.blocks[n] for n in blocks]
+        inputs = (torch.cat([prefix, patches], 1) for patches, prefix in seen[1])
+        return seen[0], [b.attn.qkv(b.norm1(x)) for b, x in zip(layers, inputs, strict=True)]
 
     @cached_property
-    def _fused(self) -> Any:
-        from cwlib.kernels.vit import FusedViT
-
-        return FusedViT(self.vit) if FusedViT.fits(self.vit) else None
+    def _fused(self) -> FusedViT | None:
+        return FusedViT(self.vit, self.dtype) if FusedViT.fits(self.vit) else None
 
     def _on_device(self, pixels: Pixels) -> Tensor:
         if isinstance(pixels, Tensor):
@@ -175,11 +172,9 @@ class Backbone:
         return patches.unflatten(1, (pixels.shape[1] // self.patch, -1))
 
 
-def _project(block: Any, tokens: Tensor) -> tuple[Tensor, Tensor]:
+def _heads(layer: Any, projected: Tensor) -> tuple[Tensor, Tensor]:
     """A block's scaled queries and its keys, both (heads, B, tokens, D / heads)."""
-    layer = block.attn
-    projected = layer.qkv(block.norm1(tokens)).unflatten(-1, (3, layer.num_heads, -1))
-    queries, keys, _ = projected.permute(2, 3, 0, 1, 4)
+    queries, keys, _ = projected.unflatten(-1, (3, layer.num_heads, -1)).permute(2, 3, 0, 1, 4)
     return layer.q_norm(queries) * layer.scale, layer.k_norm(keys)
 
 

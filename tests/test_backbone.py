@@ -113,7 +113,8 @@ def test_keys_and_heads_are_those_of_the_last_block(backbone):
     pixels = np.random.default_rng(0).integers(0, 255, (1, 32, 48, 3), np.uint8)
     caught = []
     hook = backbone.vit.blocks[-1].attn.qkv.register_forward_hook(lambda *io: caught.append(io[2]))
-    backbone(pixels)
+    images = (torch.tensor(pixels) - backbone.mean) / backbone.std
+    backbone.vit.forward_features(images.permute(0, 3, 1, 2))
     hook.remove()
     queries, keys, _ = caught[0][0].split(384, dim=-1)
     seen = backbone.look(pixels, ["keys", "heads"])

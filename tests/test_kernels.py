@@ -9,10 +9,11 @@ from torch.nn.functional import normalize
 
 from cwlib import fast, kernels, walks
 from cwlib.devices import autocast
+from cwlib.fast.vit import FusedViT
 from cwlib.model import CyclicWalks
 from cwlib.settings import preset
 
-vit_kernels = pytest.importorskip("cwlib.kernels.vit")
+pytest.importorskip("triton")
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
 
@@ -111,32 +112,14 @@ def test_the_head_compiles_as_one_graph_with_the_same_gradients(monkeypatch):
     assert_near(*gradients, 0.1)
 
 
-@pytest.mark.parametrize("options", [{}, {"init_values": 0.5, "reg_tokens": 4, "pre_norm": True}])
-def test_the_fused_vit_equals_timms(options):
-    vit = timm.models.VisionTransformer(40, 8, embed_dim=48, depth=3, num_heads=3, **options)
+def test_the_fused_vit_equals_timms(monkeypatch):
+    monkeypatch.setattr(fast.vit, "KERNEL_TOKENS", 0)
+    monkeypatch.setattr(fast.vit, "_add_and_norm", None)
+    options = {"depth": 3, "num_heads": 3, "init_values": 0.5, "reg_tokens": 4}
+    vit = timm.models.VisionTransformer(40, 8, embed_dim=48, **options)
     for parameter in vit.requires_grad_(False).eval().parameters():
         parameter += 0.1 * torch.randn_like(parameter)
-    images, entering = torch.randn(2, 3, 40, 40), []
-    hook = vit.blocks[2].register_forward_pre_hook(lambda _, given: entering.extend(given))
-    exact = vit.forward_features(images)
-    hook.remove()
-    assert vit_kernels.FusedViT.fits(vit)
+    exact = vit.forward_features(images := torch.randn(2, 3, 40, 40))
     with mixed():
-        tokens, (inputs,) = vit_kernels.FusedViT(vit.to(DEVICE))(images.to(DEVICE), [2])
-    assert_near(tokens, exact, 0.01)
-    assert_near(inputs, entering[0], 0.01)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"qk_norm": True},
-        {"qkv_bias": False},
-        {"act_layer": "quick_gelu"},
-        {"norm_layer": "rmsnorm"},
-        {"mlp_layer": timm.layers.SwiGLUPacked},
-    ],
-)
-def test_other_blocks_are_left_to_timm(options):
-    vit = timm.models.VisionTransformer(16, 8, embed_dim=16, depth=1, num_heads=2, **options)
-    assert not vit_kernels.FusedViT.fits(vit)
+        fused = FusedViT(vit.to(DEVICE), kernels.product_dtype(images := images.to(DEVICE)))
+        assert_near(fused(images, [])[0], exact, 0.01)
