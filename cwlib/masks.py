@@ -6,28 +6,49 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import grid_sample, interpolate, pad
 
 # Edges are followed up to this many pixels. Beyond it, they are enlarged smoothly.
 MAX_REFINED = 1_500_000
 # For each level: the distances of a pixel's neighbours, and the rounds of averaging.
 COARSE, MIDDLE, FINE = ((1, 2, 4), 6), ((1, 2, 4), 4), ((1, 2), 2)
+# Work is done in strips of this many entries, which stay in a CPU's cache.
+STRIP = {"cpu": 2**20, "cuda": 2**25}
 
 
 def to_labels(masks: Tensor, size: tuple[int, int]) -> np.ndarray:
-    """Enlarge (K, h, w) soft masks bilinearly to ``size`` (W, H), then take the argmax: (H, W)."""
-    (count, height, _), shape = masks.shape, size[::-1]
-    masks = masks.float().permute(1, 2, 0).contiguous()
-    rows = ((torch.arange(shape[0]) + 0.5) * height / shape[0] - 0.5).clamp(0, height - 1)
-    labels = np.empty(shape, np.min_scalar_type(count - 1))
-    # In strips, because K floats for each pixel of a large photograph would fill the memory.
-    step = max(1, 2**21 // (count * shape[1]))
-    for top in range(0, shape[0], step):
-        at = rows[top : top + step].to(masks.device)
-        strip = masks[at.floor().long()].lerp(masks[at.ceil().long()], at.frac()[:, None, None])
-        strip = interpolate(strip[None].permute(0, 3, 1, 2), (len(at), shape[1]), mode="bilinear")
-        labels[top : top + step] = strip[0].permute(1, 2, 0).cpu().numpy().argmax(axis=-1)
+    """Enlarge (K, h, w) soft masks bilinearly to ``size`` (W, H), then take the argmax: (H, W).
+
+    Where one mask wins at all four corners of a cell it wins inside, so only the other cells
+    are interpolated.
+    """
+    masks, (count, height, width) = masks.detach().float().contiguous(), masks.shape
+    winners = _argmax(masks)
+    if (width, height) == size:
+        return winners
+    corners = np.pad(winners, (0, 1), mode="edge")
+    mixed = (winners != corners[1:, 1:]) | (winners != corners[1:, :-1])
+    mixed |= winners != corners[:-1, 1:]
+    (top, down), (left, across) = _centres(height, size[1]), _centres(width, size[0])
+    labels, unsure = (grid.take(left, axis=1).take(top, axis=0) for grid in (winners, mixed))
+    step = max(1, 4 * STRIP[masks.device.type] // (count * size[0]))
+    for start in range(0, size[1], step):
+        inside = unsure[start : start + step]
+        axes = np.broadcast_arrays(across, down[start : start + step, None])
+        points = torch.from_numpy(np.stack([axis[inside] for axis in axes], axis=-1)).to(masks)
+        values = grid_sample(masks[None], points[None, None], "bilinear", "border", False)
+        labels[start : start + step][inside] = _argmax(values[0, :, 0])
     return labels
+
+
+def _argmax(masks: Tensor) -> np.ndarray:
+    return masks.max(dim=0).indices.cpu().numpy().astype(np.min_scalar_type(len(masks) - 1))
+
+
+def _centres(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
+    """For ``new`` pixels along a side: the ``old`` one before each, and its place from -1 to 1."""
+    shares = (np.arange(new) + 0.5) / new
+    return (shares * old - 0.5).astype(np.intp), (2 * shares - 1).astype(np.float32)
 
 
 def enlarge(mask: Tensor, size: tuple[int, int]) -> np.ndarray:
@@ -70,13 +91,29 @@ def refine(masks: Tensor, image: Image.Image, near: bool = False) -> Tensor:
 
 def average(masks: Tensor, colours: Tensor, distances: tuple[int, ...], rounds: int) -> Tensor:
     """One level of :func:`refine`, for (K, H, W) masks and (3, H, W) colours from 0 to 1."""
-    gaps = [(other - colours).square_().sum(0) for other in _neighbours(colours, distances)]
-    gap = torch.stack(gaps).sqrt_()
-    # Measured against the local contrast, so that faint and strong edges both hold.
-    weights = gap.div_(-0.002 - 0.2 * gap.mean(0)).softmax(dim=0)
+    count, height, width = masks.shape
+    # A strip's ends go wrong by one reach in each round, so it has that many rows to spare.
+    spare, result = max(distances) * rounds, torch.empty_like(masks)
+    step = max(8 * spare, STRIP[masks.device.type] // (max(count, 8) * width))
+    for top in range(0, height, step):
+        rows = slice(max(0, top - spare), top + step + spare)
+        strip = _average(masks[:, rows], colours[:, rows], distances, rounds)
+        result[:, top : top + step] = strip[:, top - rows.start :][:, :step]
+    return result
+
+
+def _average(masks: Tensor, colours: Tensor, distances: tuple[int, ...], rounds: int) -> Tensor:
+    gap = colours.new_empty(8 * len(distances), *colours.shape[1:])
+    for other, plane in zip(_neighbours(colours, distances), gap, strict=True):
+        torch.sum((other - colours).square_(), dim=0, out=plane)
+    # Measured against the local contrast, so that faint and strong edges both hold. The largest
+    # exponent is then between -5 and 0, so the softmax needs no shift.
+    weights = gap.sqrt_().div_(-0.002 - 0.2 * gap.mean(0)).exp_()
+    weights /= weights.sum(0)
     for _ in range(rounds):
-        others, masks = _neighbours(masks, distances), torch.zeros_like(masks)
-        for other, weight in zip(others, weights, strict=True):
+        first, *others = _neighbours(masks, distances)
+        masks = first * weights[0]
+        for other, weight in zip(others, weights[1:], strict=True):
             masks.addcmul_(other, weight)
     return masks
 

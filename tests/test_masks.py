@@ -8,11 +8,33 @@ from cwlib import masks
 from cwlib.metrics import iou
 
 
-@pytest.mark.parametrize("size", [(3, 2), (31, 47), (1500, 1100)])
-def test_labels_match_one_bilinear_enlargement(size):
-    soft = torch.rand(5, 7, 11)
+@pytest.mark.parametrize("shape", [(5, 7, 11), (2, 9, 8), (1, 3, 3), (3, 1, 6), (300, 2, 1)])
+@pytest.mark.parametrize("size", [(3, 2), (11, 7), (31, 47), (1, 40), (700, 500)])
+def test_labels_match_one_bilinear_enlargement(shape, size, monkeypatch):
+    monkeypatch.setitem(masks.STRIP, "cpu", 2**14)
+    soft = torch.rand(shape)
     expected = interpolate(soft[None], size[::-1], mode="bilinear")[0].argmax(0).numpy()
     assert (masks.to_labels(soft, size) == expected).mean() > 0.9999
+
+
+def test_a_mask_that_wins_no_corner_can_win_between_them():
+    soft = torch.tensor([[[1.0, 0.0]], [[0.0, 1.0]], [[0.7, 0.7]]])
+    assert masks.to_labels(soft, (6, 1)).tolist() == [[0, 0, 2, 2, 1, 1]]
+
+
+@pytest.mark.parametrize("height", [1, 48, 49, 130])
+def test_averaging_in_strips_equals_the_formula(height, monkeypatch):
+    monkeypatch.setitem(masks.STRIP, "cpu", 1)
+    soft, colours = torch.rand(2, 3, height, 9, dtype=torch.float64)
+    y, x = np.indices((height, 9))
+    ways = [(a * d, b * d) for d in (1, 2) for a in (-1, 0, 1) for b in (-1, 0, 1) if a or b]
+    ys, xs = zip(*(((y + a).clip(0, height - 1), (x + b).clip(0, 8)) for a, b in ways), strict=True)
+    near = slice(None), np.stack(ys), np.stack(xs)
+    gap = (colours[near] - colours[:, None]).norm(dim=0)
+    weights, expected = (-gap / (0.002 + 0.2 * gap.mean(0))).softmax(0), soft
+    for _ in range(3):
+        expected = (expected[near] * weights).sum(1)
+    torch.testing.assert_close(masks.average(soft, colours, (1, 2), 3), expected)
 
 
 @pytest.mark.parametrize(("width", "limit"), [(320, 1_500_000), (1280, 300_000)])
