@@ -1,11 +1,14 @@
 """The ``cwlib`` command. Each subcommand imports what it needs, so ``--help`` answers at once."""
 
 import argparse
+import gc
 import math
 import shutil
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from cwlib.errors import CwlibError
 from cwlib.files import cache_root, refuse_existing
@@ -15,27 +18,41 @@ from cwlib.settings import DEFAULT, MAX_OBJECTS
 MIN_VIEWS = 256
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Keep the garbage collector off PyTorch's modules, where it spends a quarter of start-up."""
+    if "torch" in sys.modules:  # Another program is calling, and its objects must stay collectable.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _segment(arguments: argparse.Namespace) -> int:
     from cwlib import export
 
     names = export.plan(arguments.paths)
     arguments.out.mkdir(parents=True, exist_ok=True)
+    with _importing():
+        from cwlib.segmenter import Segmenter
 
-    from cwlib.segmenter import Segmenter
+    segmenter = Segmenter(arguments.model, device=arguments.device)
 
-    segmenter, coco = Segmenter(arguments.model, device=arguments.device), export.CocoFile()
-
-    def work(file: Path) -> None:
+    def work(file: Path) -> list[dict[str, Any]]:
         result = segmenter(file, arguments.max_objects)
         export.save(result, arguments.out / names[file])
-        if arguments.coco:
-            coco.add(result, names[file].with_name(file.name).as_posix())
+        return export.annotations(result) if arguments.coco else []
 
-    done = _each(work, names)
+    done = _each(work, list(names), segmenter.backbone.device)
     if arguments.coco:
-        coco.save(arguments.out / export.COCO_FILE)
-    print(f"Segmented {done} of {len(names)} images into {arguments.out}")
-    return int(done < len(names))
+        places = (names[file].with_name(file.name).as_posix() for file in done)
+        export.save_coco(zip(places, done.values(), strict=True), arguments.out / export.COCO_FILE)
+    print(f"Segmented {len(done)} of {len(names)} images into {arguments.out}")
+    return int(len(done) < len(names))
 
 
 def _foreground(arguments: argparse.Namespace) -> int:
@@ -43,30 +60,32 @@ def _foreground(arguments: argparse.Namespace) -> int:
 
     names = export.plan(arguments.paths)
     arguments.out.mkdir(parents=True, exist_ok=True)
-
-    from cwlib.finder import Finder
+    with _importing():
+        from cwlib.finder import Finder
 
     finder = Finder(arguments.model, device=arguments.device)
 
     def work(file: Path) -> None:
         export.save_foreground(finder(file), arguments.out / names[file])
 
-    done = _each(work, names)
-    print(f"Cut out {done} of {len(names)} images into {arguments.out}")
-    return int(done < len(names))
+    done = _each(work, list(names), finder.backbone.device)
+    print(f"Cut out {len(done)} of {len(names)} images into {arguments.out}")
+    return int(len(done) < len(names))
 
 
-def _each(work: Callable[[Path], None], files: Collection[Path]) -> int:
-    """Work on each file, and count those done. One that fails is named on standard error."""
+def _each(work: Callable[[Path], Any], files: Sequence[Path], device: Any) -> dict[Path, Any]:
+    """The result for each file that has one, in order. The others are named on standard error."""
     from tqdm import tqdm
 
-    done = 0
-    for file in tqdm(files, unit="photo", disable=None):
-        try:
-            work(file)
-            done += 1
-        except CwlibError as error:
-            tqdm.write(f"cwlib: {error}", sys.stderr)
+    from cwlib.workers import started
+
+    done = {}
+    with closing(started(work, files, device)) as futures:
+        for file, future in zip(tqdm(files, unit="photo", disable=None), futures, strict=True):
+            try:
+                done[file] = future.result()
+            except CwlibError as error:
+                tqdm.write(f"cwlib: {error}", sys.stderr)
     return done
 
 
@@ -77,12 +96,12 @@ def _train(arguments: argparse.Namespace) -> int:
         raise CwlibError(f"{arguments.folder} is not a folder.")
     settings = DEFAULT.replace(slots=arguments.slots, steps=arguments.steps, seed=arguments.seed)
     out.parent.mkdir(parents=True, exist_ok=True)
-
-    from cwlib import distributed
-    from cwlib.backbone import Backbone
-    from cwlib.datasets import Sample
-    from cwlib.export import photographs
-    from cwlib.training import train
+    with _importing():
+        from cwlib import distributed
+        from cwlib.backbone import Backbone
+        from cwlib.datasets import Sample
+        from cwlib.export import photographs
+        from cwlib.training import train
 
     backbone = Backbone.of(settings, device=arguments.device)
     files, samples = photographs(arguments.folder), []

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,36 +91,34 @@ def _write(stem: Path, pictures: dict[str, Image.Image], mark: str) -> None:
             picture.save(scratch, pnginfo=notes, compress_level=2, comment=mark, quality=90)
 
 
-class CocoFile:
-    """Objects as a COCO instances file, with run-length masks and the one category ``object``."""
+def annotations(result: Segmentation) -> list[dict[str, Any]]:
+    """Each object for COCO, with a run-length mask, its ``label`` in the PNG and its ``region``."""
+    columns = np.asfortranarray(result.objects)
+    codes = (rle.encode((columns == label).view(np.uint8)) for label in range(len(result)))
+    return [
+        {
+            "category_id": 1,
+            "segmentation": {"size": code["size"], "counts": code["counts"].decode()},
+            "area": int(rle.area(code)),
+            "bbox": rle.toBbox(code).tolist(),
+            "iscrowd": 0,
+            "label": label,
+            "region": int(result.region_of[label]),
+        }
+        for label, code in enumerate(codes)
+    ]
 
-    def __init__(self) -> None:
-        self.images: list[dict[str, Any]] = []
-        self.annotations: list[dict[str, Any]] = []
 
-    def add(self, result: Segmentation, name: str) -> None:
-        """Add one photograph. Annotations also give their ``label`` in the PNG and ``region``."""
-        image_id, (width, height) = len(self.images) + 1, result.image.size
-        self.images.append({"id": image_id, "file_name": name, "width": width, "height": height})
-        columns = np.asfortranarray(result.objects)
-        for label, region in enumerate(result.region_of.tolist()):
-            code = rle.encode((columns == label).view(np.uint8))
-            self.annotations.append(
-                {
-                    "id": len(self.annotations) + 1,
-                    "image_id": image_id,
-                    "category_id": 1,
-                    "segmentation": {"size": code["size"], "counts": code["counts"].decode()},
-                    "area": int(rle.area(code)),
-                    "bbox": rle.toBbox(code).tolist(),
-                    "iscrowd": 0,
-                    "label": label,
-                    "region": region,
-                }
-            )
-
-    def save(self, path: Path) -> None:
-        """Write the JSON."""
-        content = {"info": {"description": MARK}, "categories": [{"id": 1, "name": "object"}]}
-        with atomic(path) as scratch:
-            scratch.write_text(json.dumps(content | vars(self)), encoding="utf-8")
+def save_coco(found: Iterable[tuple[str, list[dict[str, Any]]]], path: Path) -> None:
+    """Write each image's name and :func:`annotations` as an instances file with one category."""
+    images: list[dict[str, Any]] = []
+    objects: list[dict[str, Any]] = []
+    for number, (name, entries) in enumerate(found, 1):
+        height, width = entries[0]["segmentation"]["size"]
+        images.append({"id": number, "file_name": name, "width": width, "height": height})
+        for entry in entries:
+            objects.append({"id": len(objects) + 1, "image_id": number, **entry})
+    content = {"info": {"description": MARK}, "categories": [{"id": 1, "name": "object"}]}
+    with atomic(path) as scratch:
+        text = json.dumps(content | {"images": images, "annotations": objects})
+        scratch.write_text(text, encoding="utf-8")

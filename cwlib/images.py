@@ -39,6 +39,15 @@ def load_image(source: ImageLike, *, upright: bool = True) -> Image.Image:
         raise CwlibError(f"Cannot read the image {source}: {error}") from error
 
 
+def pixel_count(path: Path) -> int:
+    """An image's pixels, from its header. It is 0 if :func:`load_image` would fail to open it."""
+    try:
+        with Image.open(path) as image:
+            return image.width * image.height
+    except Exception:
+        return 0
+
+
 def _to_rgb(image: Image.Image, upright: bool, own: bool = False) -> Image.Image:
     if not 0 < image.width * image.height <= MAX_PIXELS:
         raise CwlibError(

@@ -10,7 +10,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import cwlib
-from cwlib import cli, export
+from cwlib import cli, export, workers
 from cwlib.book import ROOT
 
 
@@ -68,6 +68,24 @@ def test_a_broken_file_is_named_and_the_rest_are_done(photos, tmp_path, capsys):
     errors = capsys.readouterr().err
     assert "a-broken.jpg" in errors and "absent.jpg" in errors
     assert len(files(tmp_path / "out")) == 4
+
+
+@pytest.mark.parametrize("command", [["segment", "--coco"], ["foreground"]], ids=lambda c: c[0])
+def test_workers_change_no_output(photos, tmp_path, monkeypatch, capsys, command):
+    (photos / "broken.jpg").write_text("not a photograph")
+    for count in (1, 2):
+        monkeypatch.setattr(workers, "share", lambda *_, count=count: (count, 2 // count))
+        assert run(*command, photos, "--out", tmp_path / str(count)) == 1
+        assert "broken.jpg" in capsys.readouterr().err
+    assert len(files(tmp_path / "1")) >= 4
+    assert files(tmp_path / "1") == files(tmp_path / "2")
+
+
+def test_a_fresh_process_collects_garbage_again_after_its_imports(photos, tmp_path):
+    code = "import gc, sys, cwlib.cli; cwlib.cli.main(sys.argv[1:]); sys.exit(not gc.isenabled())"
+    options = "segment", photos, "--out", tmp_path / "out", "--model", photos / "absent"
+    done = subprocess.run([sys.executable, "-c", code, *options], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.startswith("cwlib: ")) == (0, True)
 
 
 def test_images_never_share_an_output(tmp_path):
