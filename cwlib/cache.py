@@ -37,8 +37,8 @@ class CachedFeatures:
 
     Each of the ``outputs`` of :meth:`cwlib.backbone.Backbone.look` is one float16 ``.npy`` file,
     named by image content, backbone and view. Files appear whole or not at all, so runs can be
-    killed and can share a cache. They are mapped only while they are read, so memory does not
-    grow with the dataset.
+    killed and can share a cache. They are read only when needed, so memory does not grow with
+    the dataset.
     """
 
     def __init__(
@@ -85,8 +85,8 @@ class CachedFeatures:
     ) -> Tensor:
         """One output for views of the same shape, on the CPU."""
         stacked = torch.empty(0, dtype=dtype)
-        for place, index in enumerate(indices):  # One at a time, since each map holds a file open.
-            view = torch.from_numpy(np.load(self._path(index, output), mmap_mode="c"))
+        for place, index in enumerate(indices):
+            view = torch.from_numpy(np.load(self._path(index, output)))
             stacked = stacked if place else stacked.new_empty(len(indices), *view.shape)
             stacked[place] = view
         return stacked

@@ -11,7 +11,7 @@ from cwlib import fast, kernels, walks
 from cwlib.cache import CachedFeatures
 from cwlib.method import Chunk
 from cwlib.slot_method import SlotMethod
-from cwlib.targets import CachedTargets, SparseTarget
+from cwlib.targets import PATCHES, CachedTargets, StoredTargets
 
 # Features, and the threshold and temperature that make a target of them.
 Target = tuple[Tensor, float, float]
@@ -70,15 +70,18 @@ class CyclicWalks(SlotMethod):
         if s.method != "walks" or not s.beta or s.patches or s.centre or s.position_target:
             return None
         targets = CachedTargets(cache, s.threshold, s.target_temperature or s.temperature)
-        return targets if targets.worthwhile() else None
+        return targets if targets.patches in PATCHES else None
 
     def chunk_loss(self, chunk: Chunk, generator: torch.Generator) -> Tensor:
-        if isinstance(chunk[-1], SparseTarget):
+        if isinstance(chunk[-1], StoredTargets):
             return self.loss_and_slots(chunk[0], generator, chunk[-1])[0]
         return super().chunk_loss(chunk, generator)
 
     def loss_and_slots(
-        self, features: Tensor, generator: torch.Generator | None, known: SparseTarget | None = None
+        self,
+        features: Tensor,
+        generator: torch.Generator | None,
+        known: StoredTargets | None = None,
     ) -> tuple[Tensor, Tensor]:
         """:meth:`loss`, and the (B, K, D) slots that it was taken on."""
         parts, targets = self._draw(features, generator)
@@ -88,7 +91,7 @@ class CyclicWalks(SlotMethod):
         return walk(self, parts, self.initial(len(parts), generator), targets, known)
 
     def _walk(
-        self, parts: Tensor, start: Tensor, targets: list[Target], known: SparseTarget | None
+        self, parts: Tensor, start: Tensor, targets: list[Target], known: StoredTargets | None
     ) -> tuple[Tensor, Tensor]:
         settings, standard, unit = self.settings, None, None
         if kernels.usable(parts, settings.slots):

@@ -1,4 +1,4 @@
-"""The parts-whole-parts target on disk. It depends on frozen features alone, and is mostly zero."""
+"""The parts-whole-parts target on disk. It depends on frozen features alone."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,14 @@ from scipy.sparse import csr_array
 from cwlib import walks
 from cwlib.cache import CachedFeatures
 
-# Beyond either limit the tiled loss is the better one: faster, or linear in memory.
-MAX_DENSITY, MAX_PATCHES = 0.15, 1024
+# With fewer patches the tiled loss is faster than a file, and with more its memory stays linear.
+PATCHES = range(300, 1025)
+# A view's target is stored whole if more of it is non-zero, which is then smaller and faster.
+MAX_DENSITY = 0.25
 
 
-class SparseTarget(list[csr_array]):
-    """The (N, N) target of each image in a batch."""
+class StoredTargets(list[csr_array | np.ndarray]):
+    """The (N, N) target of each image in a batch: sparse in float32, or dense in float16."""
 
 
 class CachedTargets:
@@ -22,31 +24,29 @@ class CachedTargets:
 
     def __init__(self, cache: CachedFeatures, threshold: float, temperature: float) -> None:
         self.cache, self.arguments = cache, (threshold, temperature)
-        self.name = f"target-{threshold}-{temperature}"
+        self.name = f"target-{threshold}-{temperature}-{MAX_DENSITY}"
         self.patches = cache.read([0])[..., 0].numel()
 
-    def worthwhile(self) -> bool:
-        """Whether the first views are small and sparse enough."""
-        first = range(min(8, len(self.cache.keys)))
-        if self.patches > MAX_PATCHES:
-            return False
-        return np.mean([self._compute(i).shape[1] for i in first]) <= MAX_DENSITY * self.patches**2
-
-    def read(self, indices: Sequence[int]) -> SparseTarget:
+    def read(self, indices: Sequence[int]) -> StoredTargets:
         """The targets of these views."""
-        return SparseTarget(map(self._matrix, indices))
+        return StoredTargets(map(self._matrix, indices))
 
-    def _matrix(self, index: int) -> csr_array:
-        places, values = self.cache.derived(index, self.name, self._compute)
+    def _matrix(self, index: int) -> csr_array | np.ndarray:
+        stored = self.cache.derived(index, self.name, self._compute)
+        if stored.dtype == np.float16:
+            return stored
+        places, values = stored
         starts = places.searchsorted(np.arange(self.patches + 1, dtype=np.int32) << 16)
         entries = values.view(np.float32), places & 0xFFFF, starts.astype(np.int32)
         return csr_array(entries, (self.patches, self.patches))
 
     def _compute(self, index: int) -> np.ndarray:
-        """(2, entries) int32: the row and column in two halves, and the bits of the value."""
+        """(N, N) float16, or (2, entries) int32: row and column in two halves, and the value."""
         with torch.autocast("cpu", enabled=False):
-            target = walks.target(self.cache.read([index]).flatten(0, 2), *self.arguments).numpy()
-        rows, columns = np.nonzero(target)
+            target = walks.target(self.cache.read([index]).flatten(0, 2), *self.arguments)
+        if target.count_nonzero() > MAX_DENSITY * target.numel():
+            return target.half().numpy()
+        rows, columns = np.nonzero(values := target.numpy())
         return np.stack(
-            [rows << 16 | columns, target[rows, columns].view(np.int32)], dtype=np.int32
+            [rows << 16 | columns, values[rows, columns].view(np.int32)], dtype=np.int32
         )

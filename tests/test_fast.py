@@ -1,13 +1,15 @@
+import numpy as np
 import pytest
 import torch
+from scipy.sparse import csr_array
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from cwlib import walks
 from cwlib.batches import Batches
 from cwlib.fast import attention, loss, tiles
 from cwlib.model import CyclicWalks
 from cwlib.settings import preset
-from cwlib.targets import SparseTarget
 
 RECIPES = {
     "released": preset("paper"),
@@ -93,16 +95,26 @@ def test_no_tensor_has_a_row_and_a_column_for_every_patch():
     assert tiled.entries <= loss.TILE_ROWS * 1600
 
 
-@pytest.mark.parametrize("size", [80, 112])
-def test_cached_sparse_targets_give_the_plain_loss_and_gradients(backbone, scenes, tiny, size):
-    model = CyclicWalks(tiny.replace(train_size=size, slots=3, threshold=0.9), 384)
+@pytest.mark.parametrize(("size", "threshold"), [(288, 0.9), (304, -1)])
+def test_stored_targets_give_the_plain_loss_and_gradients(backbone, scenes, tiny, size, threshold):
+    settings = tiny.replace(train_size=size, slots=3, threshold=threshold, views=1)
+    model = CyclicWalks(settings, 384)
     for _ in ("computed", "read back"):
         (chunk,) = Batches(scenes, backbone, model, False).step(0)
-        assert isinstance(chunk[-1], SparseTarget)
+        shares = (walks.target(chunk[0].flatten(1, 2), threshold, 0.1) > 0).float().mean((1, 2))
+        assert [isinstance(goal, np.ndarray) for goal in chunk[-1]] == (shares > 0.25).tolist()
         ours = model.chunk_loss(chunk, torch.Generator().manual_seed(0))
         plain = model.plain_loss(chunk[0], torch.Generator().manual_seed(0))
         gradients = [torch.autograd.grad(loss, [*model.parameters()]) for loss in (ours, plain)]
-        torch.testing.assert_close(ours, plain)
+        torch.testing.assert_close(ours, plain, rtol=1e-4, atol=0)
         torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
-    dense = CyclicWalks(model.settings.replace(threshold=-1), 384)
-    assert Batches(scenes, backbone, dense, False).targets is None
+
+
+@pytest.mark.parametrize("kinds", ["sss", "ddd", "dsd", "sds"])
+def test_a_batch_may_mix_sparse_and_dense_targets(kinds):
+    goals = walks.target(torch.randn(3, 11, 4, dtype=torch.float64), 0.2, 0.1)
+    steps = up, down = [torch.rand(3, 5, 11, dtype=torch.float64).requires_grad_() for _ in "ud"]
+    forms = {"s": csr_array, "d": np.asarray}
+    stored = [forms[kind](goal) for kind, goal in zip(kinds, goals.numpy(), strict=True)]
+    losses = loss.sparse_loss(up, down, stored), walks.cross_entropy(up.mT @ down, goals)
+    torch.testing.assert_close(*((x, torch.autograd.grad(x, steps)) for x in losses))

@@ -13,8 +13,8 @@ from cwlib import kernels
 from cwlib.fast import tiles
 from cwlib.slots import SlotAttention, compete
 
-# Rows of a symmetric product that are computed at once.
-BAND = 128
+# Columns of a symmetric product that are computed at once.
+BAND = 96
 
 
 def slot_attention(
@@ -150,10 +150,10 @@ class _Encode(torch.autograd.Function):
             d_weight += d_linear.T @ standard.flatten(0, 1)
             d_bias += d_linear.sum(0)
             scaled = torch.mul(d_square[part].flatten(0, 1), units, out=d_linear)
-            for top in range(0, width, BAND):  # It is symmetric, so the upper half is enough.
-                d_gram[top : top + BAND, top:] += scaled[:, top : top + BAND].T @ units[:, top:]
+            for top in range(0, width, BAND):  # It is symmetric, so the lower half is enough.
+                d_gram[top:, top : top + BAND] += units[:, top:].T @ scaled[:, top : top + BAND]
             d_offset += 2 * scaled.sum(0)
-        return None, d_weight, d_bias, d_gram.triu() + d_gram.triu(1).T, d_offset, None, None
+        return None, d_weight, d_bias, d_gram.tril() + d_gram.tril(-1).T, d_offset, None, None
 
 
 def _scores(small: Tensor, hidden: Tensor) -> Tensor:

@@ -37,43 +37,56 @@ def parts_whole_parts_loss(
     return _mean(up, down, *_tiles(up.detach(), down.detach(), unit, threshold, temperature))
 
 
-def sparse_loss(up: Tensor, down: Tensor, targets: Sequence[csr_array]) -> Tensor:
-    """The same loss from each image's (N, N) target, walking only to its non-zero entries."""
-    return _mean(up, down, *_sparse(up.detach(), down.detach(), targets))
+def sparse_loss(up: Tensor, down: Tensor, targets: Sequence[csr_array | np.ndarray]) -> Tensor:
+    """The same loss from each image's (N, N) target, on a CPU.
 
-
-def _sparse(
-    up: Tensor, down: Tensor, targets: Sequence[csr_array]
-) -> tuple[Tensor, Tensor, Tensor]:
-    def image(up: np.ndarray, down: np.ndarray, goal: csr_array) -> tuple[np.ndarray, ...]:
-        steps = up.repeat(np.diff(goal.indptr), axis=0) * down.take(goal.indices, axis=0)
-        walk = np.einsum("ek->e", steps) + EPSILON
-        ratio = csr_array((goal.data / walk, goal.indices, goal.indptr), goal.shape)
-        return (goal.data * np.log(walk)).sum(), (ratio @ down).T, (ratio.T @ up).T
-
-    steps = (step.mT.contiguous().numpy() for step in (up, down))
+    Walks go only to the non-zero entries of a sparse target. Any of them may be dense instead.
+    """
+    ups, downs = up.detach(), down.detach()
+    sparse = [n for n, goal in enumerate(targets) if not isinstance(goal, np.ndarray)]
+    steps = (step[sparse].mT.contiguous().numpy() for step in (ups, downs))
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        columns = zip(*pool.map(image, *steps, targets), strict=True)
-    totals, d_up, d_down = (torch.from_numpy(np.stack(column)) for column in columns)
-    return totals.sum(), d_up, d_down
+        done = pool.map(_sparse, *steps, [targets[n] for n in sparse])
+        found = dict(zip(sparse, done, strict=True))
+    rows = [
+        found.get(n) or _dense(torch.from_numpy(goal).to(up.dtype), ups[n], downs[n])
+        for n, goal in enumerate(targets)
+    ]
+    totals, d_up, d_down = map(torch.stack, zip(*rows, strict=True))
+    return _mean(up, down, totals.sum(), d_up, d_down)
+
+
+def _sparse(up: np.ndarray, down: np.ndarray, goal: csr_array) -> tuple[Tensor, ...]:
+    """:func:`_dense` for one image, whose steps come as (N, K)."""
+    steps = up.repeat(np.diff(goal.indptr), axis=0) * down.take(goal.indices, axis=0)
+    walk = np.einsum("ek->e", steps) + EPSILON
+    ratio = csr_array((goal.data / walk, goal.indices, goal.indptr), goal.shape)
+    found = (goal.data * np.log(walk)).sum(), (ratio @ down).T, (ratio.T @ up).T
+    return tuple(map(torch.as_tensor, found))
+
+
+def _dense(goal: Tensor, up: Tensor, down: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    r""":math:`\sum S \log M` over (..., R, N) rows of the target, and its gradients.
+
+    ``up`` is (..., K, R), for those rows alone, and ``down`` is (..., K, N).
+    """
+    with torch.autocast(up.device.type, enabled=False):
+        # One more slot, which every walk passes through with weight epsilon, adds it for free.
+        walk = pad(up, (0, 0, 0, 1), value=1.0).mT @ pad(down, (0, 0, 0, 1), value=EPSILON)
+        ratio = goal / walk
+        return goal.flatten() @ walk.log_().flatten(), (ratio @ down.mT).mT, up @ ratio
 
 
 def _tile(
     unit: Tensor, up: Tensor, down: Tensor, top: int, threshold: float, temperature: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    r""":math:`\sum S \log M` over R rows from ``top``, and its gradients for ``up`` and ``down``.
-
-    ``unit`` is (B, N, D), ``up`` is (B, K, R), for those rows alone, and ``down`` is (B, K, N).
-    """
+    """:func:`_dense` for the rows from ``top``, with a target made of (B, N, D) ``unit``."""
     logits = ((unit[:, top : top + up.shape[-1]] / temperature) @ unit.mT).to(up.dtype)
     torch.threshold_(logits, threshold / temperature, -torch.inf)
     logits.diagonal(top, -2, -1).fill_(1 / temperature)
-    with torch.autocast(up.device.type, enabled=False):
-        goal = logits.softmax(dim=-1)
-        # One more slot, which every walk passes through with weight epsilon, adds it for free.
-        walk = pad(up, (0, 0, 0, 1), value=1.0).mT @ pad(down, (0, 0, 0, 1), value=EPSILON)
-        ratio = torch.div(goal, walk, out=logits)
-        return goal.flatten() @ walk.log_().flatten(), down @ ratio.mT, up @ ratio
+    goal = logits.softmax(dim=-1)
+    del logits  # So that its memory serves the walk.
+    return _dense(goal, up, down)
 
 
 def _tiles(
