@@ -76,12 +76,11 @@ class SalientHead(Method):
         class token attends no more to the head's foreground than to its background. An empty,
         full or inverted mask therefore never teaches itself.
         """
-        logits = self(features, keys)
-        inside = (logits > 0).float()
-        looks = _looks(heads)
-        if self.step < self.settings.seed_steps or ((inside - inside.mean()) * looks).sum() <= 0:
-            logits = self.guess(features, heads)
-        mask = interpolate((logits > 0).float()[None, None], guide.shape[:2], mode="bilinear")[0]
+        seeding = self.step < self.settings.seed_steps
+        inside = None if seeding else (self(features, keys) > 0).float()
+        if inside is None or ((inside - inside.mean()) * _looks(heads)).sum() <= 0:
+            inside = (self.guess(features, heads) > 0).float()
+        mask = interpolate(inside[None, None], guide.shape[:2], mode="bilinear")[0]
         colours = guide.permute(2, 0, 1).contiguous() / 255
         return (average(mask, colours, DISTANCES, ROUNDS)[0] > 0.5).float()
 
