@@ -24,6 +24,8 @@ from cwlib.graphs import FIRST_CALLS
 from cwlib.settings import Settings
 
 Row = dict[str, Any]
+# Photographs as in PASCAL VOC, and as from a phone.
+SMALL, LARGE = (500, 375), (4032, 3024)
 
 
 @dataclass
@@ -67,16 +69,14 @@ class Bench:
         """ViT-S/8 in float32, as timm gives it."""
         return Backbone.of(self.settings, device=self.device, precision="float32")
 
-    def plain_features(self, pixels: np.ndarray) -> torch.Tensor:
-        """ViT-S/8 as the authors run it: float32, explicit attention, the whole batch at once."""
+    def plain_features(self, pixels: np.ndarray, explicit: bool = True) -> torch.Tensor:
+        """timm's ViT-S/8 in float32, on a whole batch. The authors' has ``explicit`` attention."""
         backbone = self.float32
         vit: Any = backbone.vit
         images = (torch.tensor(pixels, device=backbone.device) - backbone.mean) / backbone.std
         for block in vit.blocks:
-            block.attn.fused_attn = False
+            block.attn.fused_attn = not explicit
         patches = vit.forward_features(images.permute(0, 3, 1, 2))[:, 1:]
-        for block in vit.blocks:
-            block.attn.fused_attn = True
         return patches.unflatten(1, (self.size // backbone.patch, -1))
 
     @property
@@ -107,16 +107,16 @@ class Bench:
         """A number of images or steps, for this device and scale."""
         return max(1, round(self.scale * (gpu if gpu and self.gpu else cpu)))
 
-    def samples(self, count: int) -> list[Sample]:
-        """So many JPEG files of 500 x 375 pixels, in a folder of their own, all different."""
-        if not (folder := self.scratch / f"photos-{count}").exists():
+    def samples(self, count: int, size: tuple[int, int] = SMALL) -> list[Sample]:
+        """So many JPEG files of this ``size``, in a folder of their own, all different."""
+        if not (folder := self.scratch / f"photos-{count}-{size[0]}").exists():
             folder.mkdir()
             sources = (
                 datasets.folder(self.photos) if self.photos else datasets.scenes(min(count, 128))
             )
             files = []
             for sample in sources[: min(count, 128)]:
-                sample.image().resize((500, 375)).save(file := io.BytesIO(), "JPEG", quality=90)
+                sample.image().resize(size).save(file := io.BytesIO(), "JPEG", quality=90)
                 files.append(file.getvalue())
             for number, content in zip(range(count), itertools.cycle(files)):
                 # Decoders ignore what follows the image, and the cache does not.

@@ -39,16 +39,16 @@ def discovery(bench: Bench) -> Iterator[Row]:
 
     for recipe in ("slot-attention", "slate", "dinosaur", "dinosaur-mlp", "bo-qsa", "paper"):
         settings = _settings(bench, recipe, batch)
-        model, step = (
-            create(settings, backbone.width).to(backbone.device),
-            stepper(bench, settings, backbone, replay=False),  # Only one of them has a graph.
-        )
+        model = create(settings, backbone.width).to(backbone.device)
+        step = stepper(bench, settings, backbone, replay=False)  # Only one of them has a graph.
+        peak, seconds = bench.peak_mib(step), bench.seconds(step, 3)
+        del step  # This ends the run, and with it the allocator's setting for training.
         yield {
             "name": recipe,
             "batch": batch,
             "parameters": _parameters(model),
-            "peak MiB": bench.peak_mib(step),
-            "training": batch / bench.seconds(step, 3),
+            "peak MiB": peak,
+            "training": batch / seconds,
             "inference": batch / bench.seconds(partial(masks, model, pixels(bench, batch)), 3),
         }
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 
-from cwlib.benchmark.harness import Bench, Row, row
+from cwlib.benchmark.harness import LARGE, SMALL, Bench, Row, row
 from cwlib.benchmark.steps import MIB, RATE, pixels
 from cwlib.book import ROOT
 from cwlib.segmenter import Segmenter
@@ -39,14 +39,15 @@ def measure(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - began, int(peak) / 2 ** (20 if sys.platform == "darwin" else 10)
 
 
-def _folder(bench: Bench, count: int) -> str:
-    return str(bench.samples(count)[0].source.parent)  # type: ignore[union-attr]
+def _folder(bench: Bench, count: int, size: tuple[int, int] = SMALL) -> str:
+    return str(bench.samples(count, size)[0].source.parent)  # type: ignore[union-attr]
 
 
 def commands(bench: Bench) -> Iterator[Row]:
     """The default models, beside a bare float32 pass of ViT-S/8. Each process is timed once."""
-    images = pixels(bench, bench.count(8))
-    bare = len(images) / bench.seconds(partial(bench.float32, images), 3)
+    # At the batch that suits it best.
+    batches = (pixels(bench, bench.count(count)) for count in (2, 8))
+    bare = max(len(b) / bench.seconds(partial(bench.plain_features, b, False)) for b in batches)
     call = partial(Segmenter(device=bench.device), bench.samples(1)[0].image())
     yield row("Segmenter, once loaded", RATE, 1 / bench.seconds(call), bare)
     yield row("cwlib --help", "seconds", measure("-m", "cwlib", "--help")[0])
@@ -55,6 +56,9 @@ def commands(bench: Bench) -> Iterator[Row]:
         yield row(f"cwlib {name}, 1 photo", "seconds", measure(*command, _folder(bench, 1))[0])
         seconds, _ = measure(*command, _folder(bench, many))
         yield row(f"cwlib {name}, {many} photos", RATE, many / seconds, bare)
+        few = bench.count(12)
+        seconds, _ = measure(*command, _folder(bench, few, LARGE))
+        yield row(f"cwlib {name}, {few} photos of 12 megapixels", RATE, few / seconds)
 
 
 def interfaces(bench: Bench) -> Iterator[Row]:

@@ -40,7 +40,7 @@ def stepper(
     # Enough that the features cannot stay in a GPU's cache from one step to the next.
     samples = bench.samples(settings.batch_size * (8 if bench.gpu else 1))
     batches, numbers = Batches(samples, backbone, run.model, progress=False), range(settings.steps)
-    if replay:
+    if replay or not run.replays:
         return partial(next, run.steps(batches, numbers))
     return partial(next, (run.step(number, batches.step(number)) for number in numbers))
 
