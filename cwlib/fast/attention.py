@@ -121,10 +121,11 @@ class _Encode(torch.autograd.Function):
         hidden, slope = (inputs.new_empty(inputs.shape, dtype=dtype) for _ in range(2))
         square, moments = inputs.new_empty(batch, patches), inputs.new_empty(2, batch, patches, 1)
         ones, zeros = inputs.new_ones(width), inputs.new_zeros(width)  # Weights make it faster.
+        weight = weight.T.contiguous()  # So does this.
         for part in tiles.images(batch, patches * width, kind):
             normed = torch.native_layer_norm(inputs[part], (width,), ones, zeros, eps)
             standard, moments[0, part], moments[1, part] = normed
-            units = (standard @ weight.T).add_(bias).relu_()
+            units = (standard @ weight).add_(bias).relu_()
             # A product is slow to write outside the cache, so it is copied there.
             hidden[part], slope[part] = units, (product := (units @ gram).add_(offset))
             square[part] = product.add_(offset).mul_(units).sum(-1, dtype=square.dtype)
@@ -147,13 +148,21 @@ class _Encode(torch.autograd.Function):
             units, d_linear = hidden[part].flatten(0, 1), d_hidden.flatten(0, 1)
             torch.ops.aten.threshold_backward(d_linear, units, 0, grad_input=d_linear)
             standard = (inputs[part] - mean[part]).mul_(scale[part]).to(hidden.dtype)
-            d_weight += d_linear.T @ standard.flatten(0, 1)
+            d_weight += _outer_sum(d_linear, standard.flatten(0, 1))
             d_bias += d_linear.sum(0)
             scaled = torch.mul(d_square[part].flatten(0, 1), units, out=d_linear)
             for top in range(0, width, BAND):  # It is symmetric, so the lower half is enough.
-                d_gram[top:, top : top + BAND] += units[:, top:].T @ scaled[:, top : top + BAND]
+                band = slice(top, top + BAND)
+                d_gram[top:, band] += _outer_sum(units[:, top:], scaled[:, band])
             d_offset += 2 * scaled.sum(0)
         return None, d_weight, d_bias, d_gram.tril() + d_gram.tril(-1).T, d_offset, None, None
+
+
+def _outer_sum(left: Tensor, right: Tensor) -> Tensor:
+    """``left.T @ right`` for many rows, which a CPU's cores share better in two halves."""
+    if not left.is_cpu or len(left) % 2:
+        return left.T @ right
+    return (left.unflatten(0, (2, -1)).mT @ right.unflatten(0, (2, -1))).sum(0)
 
 
 def _scores(small: Tensor, hidden: Tensor) -> Tensor:
