@@ -27,7 +27,9 @@ def contingency(truth: np.ndarray, prediction: np.ndarray, ignored: bool = False
         raise CwlibError("Predicted labels must be 0 or more.")
     rows, columns = max(true.max(), 0) + 2, predicted.max() + 1
     cells = (np.maximum(true, -1) + 1) * columns + predicted
-    counts = np.bincount(cells, np.diff(ends, prepend=-1), rows * columns)
+    lengths = ends + 1.0
+    lengths[1:] = ends[1:] - ends[:-1]
+    counts = np.bincount(cells, lengths, rows * columns)
     return counts.astype(np.int64).reshape(rows, columns)[0 if ignored else 1 :]
 
 
@@ -35,10 +37,12 @@ def ari(table: np.ndarray) -> float:
     """The adjusted Rand index (Hubert and Arabie, 1985). Equal partitions score 1."""
 
     def pairs(counts: np.ndarray) -> int:
-        return int(np.vdot(counts, counts - 1)) // 2
+        return (int(np.vdot(counts, counts)) - pixels) // 2
 
-    both, true, predicted = pairs(table), pairs(table.sum(1)), pairs(table.sum(0))
-    total = pairs(table.sum(keepdims=True))
+    sizes = table.sum(1)
+    pixels = int(sizes.sum())
+    both, true, predicted = pairs(table), pairs(sizes), pairs(table.sum(0))
+    total = pixels * (pixels - 1) // 2
     if both == true == predicted:
         return 1.0
     chance = true * predicted  # Python's integers, since these products outgrow 64 bits.
