@@ -13,7 +13,7 @@ from cwlib.devices import untested_paths
 from cwlib.images import MAX_PIXELS, pixel_count
 
 R = TypeVar("R")
-# Each worker holds up to 0.6 GB of masks. With fewer files each, cores would idle at the end.
+# Each worker holds its own masks. With fewer files for each, cores would idle at the end.
 MAX_WORKERS, MIN_FILES = 4, 4
 
 

@@ -61,7 +61,7 @@ def training(bench: Bench) -> Iterator[Row]:
     if bench.gpu:
         cases["Cached features, compiled"] = cached.replace(steps=COMPILED_STEPS)
     else:
-        # Only a CPU stores sparse targets, and how sparse they are depends on real weights.
+        # Only a CPU stores targets, and how sparse they are depends on real weights.
         trained = {"backbone": "vit_small_patch16_224.dino", "weights": ""}
         cases["Cached features, DINO S/16 at twice the size"] = cached.replace(
             **trained, size=2 * bench.size, train_size=2 * bench.size

@@ -61,7 +61,7 @@ beside_plain(
 )
 beside_plain(
     "commands",
-    "On JPEG files of 500 by 375 pixels. Plain is a bare float32 pass of ViT-S/8.",
+    "On JPEG files of 500 by 375 pixels unless named. Plain is timm's bare float32 pass of ViT-S/8.",
     "commands",
     "interfaces",
 )
@@ -95,7 +95,7 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 #
 # The plain step works as the authors' does: float32, explicit attention, dense matrices, and the backbone
 # on every step. {doc}`training` explains what cwlib does in its place. The backbone is ViT-S/8 with random
-# weights, whose targets are dense, except in the row that names DINO.
+# weights, except in the row that names DINO, whose targets are sparser.
 #
 # ```{glue:md} steps
 # :format: myst
@@ -109,7 +109,8 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # Inference is {meth}`cwlib.Segmenter.slot_labels`, from pixels in memory to each pixel's slot.
 #
 # The loss works on a few rows at a time, so its memory grows with the number of patches and not with its
-# square. The stored sparse target is used only up to 1,024 patches. The first row sets 128 images against
+# square. A CPU stores targets only from 300 to 1,024 patches, and in float16 if over a quarter of the
+# entries are not zero. The first row sets 128 images against
 # 8, since the plain step's time is measured at that size.
 #
 # ```{glue:md} memory
@@ -128,8 +129,10 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # :format: myst
 # ```
 #
-# The default models read 1,024 patches where the bare pass reads 784, and that backbone pass is about four
-# fifths of their time. A single photograph waits mostly for Python's imports.
+# The default models read 1,024 patches where the bare pass reads 784. That is 1.4 times the arithmetic, so
+# in float32 they cannot match it, and the backbone is about four fifths of their time. Fewer patches, merged
+# tokens and 8-bit weights each cost accuracy on the tuning splits, and are not used. A single photograph
+# waits mostly for Python's imports, and a large one for its edges and its files.
 #
 # ```{glue:md} helpers
 # :format: myst
@@ -157,11 +160,12 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # | Speed-up | Used for | Checked so far |
 # |---|---|---|
 # | Triton kernels for slot attention, the P-W-P loss and their gradients | frozen features, up to 32 slots | equal to the plain equations in the interpreter; they compile for an H100 |
-# | The backbone with fused residuals, norms and GELU | passes of 4,096 patches or more | equal to timm's in the interpreter |
+# | Kernels for the backbone's residuals, norms and GELU | passes of 4,096 tokens or more | equal to timm's in the interpreter |
 # | A CUDA graph of the whole step, with its random draws | Cyclic Walks, and repeated calls of `slot_labels` | the loss is one program at every step, and never waits for the device |
 # | `torch.compile` on the head | runs of 50,000 steps or more | traces as one graph on a CPU |
 # | Cached features held on the device | caches that fit in half of its free memory | equal to those on disk, on a CPU |
 # | Processes that decode ahead | 2,000 images or more, on Linux | same results and messages, on a CPU |
+# | Up to four photographs at once in the commands | eight photographs or more | the default on a CPU |
 #
 # The kernels need bfloat16, Triton and a C compiler. The processes pass batches through `/dev/shm`, so a
 # container needs `--ipc=host`. To check all this on a GPU, and then to time it:

@@ -146,7 +146,7 @@ gap = max((a - b).abs().max().item() for a, b in zip(quick, plain, strict=True))
 print("gradients agree to ten decimal places:", gap < 1e-10)
 
 # %% [markdown]
-# On a CPU, a cached view also keeps the few entries of its target that are not zero, and the walk is
+# On a CPU, a cached view also keeps its target. Usually few entries are not zero, and the walk is
 # then taken only there. {doc}`efficiency` measures what all this saves.
 #
 # ## What we learned
