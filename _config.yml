@@ -9,6 +9,7 @@ bibtex_bibfiles: [book/references.bib]
 sphinx:
   recursive_update: true
   config:
+    smartquotes_action: qe # Not dashes, which would turn --help into one.
     # The full list, because the default one includes Thebe, which raises a script error.
     extensions:
       - jupyter_book

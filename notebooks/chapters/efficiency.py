@@ -61,7 +61,7 @@ beside_plain(
 )
 beside_plain(
     "commands",
-    "On JPEG files of 500 by 375 pixels unless named. Plain is timm's bare float32 pass of ViT-S/8.",
+    "On JPEG files of 500 by 375 pixels, or enlarged to 12 megapixels. Plain is timm's bare float32 pass of ViT-S/8.",
     "commands",
     "interfaces",
 )
