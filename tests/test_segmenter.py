@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import cwlib
@@ -75,7 +76,9 @@ def test_attention_matches_timms_own(segmenter, result):
         for layer in (block.attn for block in backbone.vit.blocks):
             patch.setattr(layer, "fused_attn", False)
             patch.setattr(layer.attn_drop, "forward", lambda a: seen.append(a[0, :, :, 5:]) or a)
-        assert np.allclose(features, backbone(pixels), atol=1e-3)
+        images = (torch.tensor(pixels) - backbone.mean) / backbone.std
+        tokens = backbone.vit.forward_features(images.permute(0, 3, 1, 2))
+    assert np.allclose(features.flatten(1, 2), tokens[:, 5:], atol=1e-3)
     maps = np.array([(15 * a / a.sum(-1, keepdim=True)).mean(0).numpy() for a in seen])
     assert np.allclose(attention[0, 0], maps[11, 0], atol=1e-3)
     assert np.allclose(attention[0, 1:], maps[[10, 11], 5:].mean(0), atol=1e-3)
