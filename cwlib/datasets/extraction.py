@@ -84,4 +84,4 @@ def _square(file: Path, box: Box) -> Image.Image:
 
 def _cropped(file: Path, box: Box) -> Image.Image:
     image = load_image(file, upright=False)
-    return image.crop(tuple(np.clip(box, 0, image.size * 2))) if box else image
+    return image.crop(np.clip(box, 0, image.size * 2).tolist()) if box else image
