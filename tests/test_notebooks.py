@@ -33,8 +33,11 @@ def fault(source, notebook):
     if source.parent.name != "experiments":
         if any(cell.execution_count is None for cell in code):
             return "not executed"
-        if not any("nbval-check-output" in cell.metadata.tags and cell.outputs for cell in code):
+        checked = [o for c in code if "nbval-check-output" in c.metadata.tags for o in c.outputs]
+        if not checked:
             return "checks nothing"
+        if any("record/image/" in kind for output in checked for kind in output.get("data", ())):
+            return "checks a glued picture"  # Its bytes change with the encoder's version.
     return None
 
 
@@ -53,6 +56,10 @@ def test_every_stored_notebook_has_a_source():
         ({"source": "pass"}, "stale"),
         ({"execution_count": None}, "not executed"),
         ({"outputs": []}, "checks nothing"),
+        (
+            {"outputs": [{"data": {"application/papermill.record/image/png": ""}}]},
+            "checks a glued picture",
+        ),
     ],
 )
 def test_faulty_notebooks_are_caught(change, expected):

@@ -135,7 +135,9 @@ display.measured(
     ["Variant"],
     ["IoU", "maxF", "MAE", "Area"],
 )
+print(rows.groupby(["recipe", "Outcome"]).size()["Random start, as released"].to_dict())
 
+# %% tags=["remove-cell"]
 fig, axis = display.chart(3.0)
 for outcome, marker in (("Found", "o"), ("Collapsed", "s"), ("Inverted", "X")):
     chosen = rows[rows["Outcome"] == outcome]
@@ -146,7 +148,6 @@ axis.set(xlabel="IoU on ECSSD", xlim=(-2, 100), ylim=(rows["recipe"].nunique() -
 axis.grid(axis="y", color="0.92")
 axis.legend(loc="upper right", frameon=False, handletextpad=0, borderaxespad=0)
 display.figure("spread", fig)
-print(rows.groupby(["recipe", "Outcome"]).size()["Random start, as released"].to_dict())
 
 # %% [markdown]
 # Here are the released recipe's seeds. *Area* is the share of the image called foreground. A run has
