@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from cwlib.devices import Precision, autocast, choose_device, choose_dtype
 from cwlib.errors import CwlibError
-from cwlib.fast.vit import FusedViT
+from cwlib.fast.vit import FusedViT, centred
 from cwlib.settings import Settings
 
 # Counted from the end, and chosen for DINOv2 on the tuning splits.
@@ -128,7 +128,7 @@ class Backbone:
                 queries, keys = _heads(self.vit.blocks[index].attn, projected)
                 if attention:
                     asking = torch.cat([queries[:, :, :1], queries[:, :, skip:]], 2)
-                    maps.append(_mean_attention(asking, keys[:, :, skip:]))
+                    maps.append(_mean_attention(asking, centred(keys[:, :, skip:])))
             heads = (keys @ queries[:, :, 0, :, None]).float().softmax(dim=2)
         seen = {"features": tokens, "keys": keys.permute(1, 2, 0, 3).flatten(2)}
         seen["heads"] = heads[..., 0].permute(1, 2, 0)

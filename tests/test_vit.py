@@ -2,17 +2,38 @@ import numpy as np
 import pytest
 import timm
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
 
 from cwlib.backbone import Backbone
 from cwlib.devices import autocast
-from cwlib.fast.vit import FusedViT
+from cwlib.fast import tiles
+from cwlib.fast.vit import FusedViT, tiled_attention
 from cwlib.settings import DEFAULT
 
 
-@pytest.mark.parametrize(("dtype", "limit"), [(torch.float32, 1e-5), (torch.bfloat16, 0.01)])
+@pytest.mark.parametrize("entries", [1, 100, 1500, 10**6])  # Of rows, then of heads, then one tile.
+def test_tiled_attention_equals_pytorchs(entries, monkeypatch):
+    monkeypatch.setitem(tiles.ENTRIES, "cpu", entries)
+    inputs = torch.randn(2, 19, 3, 3, 12, dtype=torch.float64).permute(2, 0, 3, 1, 4)
+    assert_close(tiled_attention(*inputs), scaled_dot_product_attention(*inputs))
+
+
+def test_large_scores_survive_bfloat16():
+    """DINOv2's keys share an offset that takes scores into the hundreds."""
+    queries, keys, values = torch.randn(3, 1, 2, 50, 64)
+    inputs = [x.bfloat16() for x in (queries, keys + 30 * torch.randn(64), values)]
+    exact = scaled_dot_product_attention(*(x.double() for x in inputs))
+    assert (tiled_attention(*inputs) - exact).norm() < 0.01 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "amx", "limit"),
+    [(torch.float32, False, 1e-5), (torch.bfloat16, False, 0.01), (torch.bfloat16, True, 0.01)],
+)
 @pytest.mark.parametrize("options", [{}, {"init_values": 0.5, "reg_tokens": 4, "pre_norm": True}])
-def test_the_fused_vit_equals_timms(options, dtype, limit):
+def test_the_fused_vit_equals_timms(options, dtype, amx, limit, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": amx})
     vit = timm.models.VisionTransformer(40, 8, embed_dim=48, depth=3, num_heads=3, **options)
     for parameter in vit.requires_grad_(False).eval().parameters():
         parameter += 0.1 * torch.randn_like(parameter)

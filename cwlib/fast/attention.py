@@ -122,6 +122,7 @@ class _Encode(torch.autograd.Function):
         square, moments = inputs.new_empty(batch, patches), inputs.new_empty(2, batch, patches, 1)
         ones, zeros = inputs.new_ones(width), inputs.new_zeros(width)  # Weights make it faster.
         weight = weight.T.contiguous()  # So does this.
+        bias, offset = bias.to(dtype), offset.to(dtype)  # Sums of two formats are made in copies.
         for part in tiles.images(batch, patches * width, kind):
             normed = torch.native_layer_norm(inputs[part], (width,), ones, zeros, eps)
             standard, moments[0, part], moments[1, part] = normed

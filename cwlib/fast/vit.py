@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, scaled_dot_product_attention
 
 from cwlib import kernels
+from cwlib.fast import tiles
 
 # With fewer, a GPU should be waiting for Python anyway, so no kernel is compiled. An estimate.
 KERNEL_TOKENS = 4096
@@ -79,7 +80,29 @@ def _add_and_norm(stream: Tensor, branch: Tensor, norm: nn.LayerNorm) -> Tensor:
 
 def _attend(projected: Tensor, heads: int) -> Tensor:
     queries, keys, values = projected.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    return scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+    attend: Any = scaled_dot_product_attention
+    # Without AMX, PyTorch's own is no faster in bfloat16 than in float32. Plain products are.
+    if projected.is_cpu and projected.dtype == torch.bfloat16:
+        attend = attend if torch.cpu.get_capabilities().get("amx_bf16") else tiled_attention
+    return attend(queries, keys, values).transpose(1, 2).flatten(2)
+
+
+def tiled_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    r""":math:`\mathrm{softmax}(q k^\top / \sqrt d)\,v` for (B, heads, N, d), in a CPU's cache."""
+    batch, heads, tokens, width = queries.shape
+    queries, keys, values = (
+        x.contiguous().flatten(0, 1) for x in (queries * width**-0.5, centred(keys).mT, values)
+    )
+    result = torch.empty_like(values)
+    for part in tiles.images(batch * heads, tokens * tokens, "cpu"):
+        for rows in tiles.images(tokens, tokens, "cpu"):
+            result[part, rows] = (queries[part, rows] @ keys[part]).softmax(dim=-1) @ values[part]
+    return result.unflatten(0, (batch, heads))
+
+
+def centred(keys: Tensor) -> Tensor:
+    """(..., N, d) keys less their mean: the same softmax, from scores that round less."""
+    return keys - keys.mean(dim=-2, keepdim=True)
 
 
 def _widen(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
