@@ -48,6 +48,28 @@ def test_the_discovery_experiment_records_both_protocols_and_skips_a_rerun(
     }
 
 
+def test_a_repeat_in_another_precision_is_set_beside_its_run_and_is_no_new_seed(
+    tmp_path, monkeypatch
+):
+    model = results.load("foreground", "saliency")[0]
+    monkeypatch.setattr(results, "RECORDS", tmp_path)
+    (tmp_path / "made").mkdir()
+    runs = [(0, "float32", 10), (1, "float32", 20), (2, "float32", 90), (0, "bfloat16", 11)]
+    for day, (seed, precision, iou) in enumerate([*runs, (1, "bfloat16", 25), (3, "bfloat16", 7)]):
+        record = model | {"date": f"2030-01-0{day + 1}", "hardware": {"precision": precision}}
+        record |= {"settings": model["settings"] | {"seed": seed}, "scores": {"M": {"IoU": iou}}}
+        (tmp_path / f"made/{9 - day}.json").write_text(json.dumps(record))
+        if day < 3:
+            assert results.by_precision("made", "saliency", "M", "IoU").empty
+    assert results.scores("made", "saliency")["IoU"].tolist() == [10, 20, 90, 7]
+    (row,) = results.by_precision("made", "saliency", "M", "IoU", "CorLoc").itertuples()
+    assert (row.Score, row.Seeds) == ("IoU", 2)
+    assert [row.float32.split(), row.bfloat16.split()] == [
+        ["15.0", "±", "7.1"],
+        ["18.0", "±", "9.9"],
+    ]
+
+
 def test_the_default_experiment(tmp_path):
     options = {"tests": "scenes", "seeds": 1, "steps": 2, "model_file": "new.safetensors"}
     discovery, *_, semantic, _ = execute(

@@ -27,19 +27,34 @@ METHODS |= {"bo-qsa": "BO-QSA", "dinosaur": "DINOSAUR", "dinosaur-mlp": "DINOSAU
 UNTRAINED = "Untrained", "k-means"
 
 
-def load(experiment: str, task: str) -> list[dict[str, Any]]:
-    """An experiment's records of one task, oldest first."""
+def load(experiment: str, task: str, repeats: bool = False) -> list[dict[str, Any]]:
+    """An experiment's records of one task, oldest first.
+
+    One that repeats an older record in another precision is left out, since it is no new seed.
+    With ``repeats``, only such records and those that they repeat are returned.
+    """
     found = [records.read(path) for path in sorted((RECORDS / experiment).glob("[!.]*.json"))]
-    return sorted((r for r in found if r["task"] == task), key=lambda record: record["date"])
+    found = sorted((r for r in found if r["task"] == task), key=lambda record: record["date"])
+    if task == "benchmark":
+        return found
+    named = [(_measurement(record), record["hardware"]["precision"], record) for record in found]
+    first = {name: precision for name, precision, _ in reversed(named)}
+    again = {name for name, precision, _ in named if precision != first[name]}
+    return [r for name, used, r in named if (name in again if repeats else used == first[name])]
 
 
-def scores(experiment: str, task: str = "discovery") -> pd.DataFrame:
-    """One row for each method in each record.
+def _measurement(record: dict[str, Any]) -> str:
+    parts = (record.get(name) for name in ("recipe", "training", "test", "protocol"))
+    return key(Settings().replace(**record["settings"]), *parts)
+
+
+def scores(experiment: str, task: str = "discovery", repeats: bool = False) -> pd.DataFrame:
+    """One row for each method in each record of :func:`load`.
 
     Rows with the same ``run`` differ only in their seed, and ``about`` describes that run.
     """
     rows = []
-    for record in load(experiment, task):
+    for record in load(experiment, task, repeats):
         test, training, settings = record["test"], record["training"], record["settings"]
         name = DATASETS.get(test["dataset"], test["dataset"])
         about = (
@@ -63,6 +78,7 @@ def scores(experiment: str, task: str = "discovery") -> pd.DataFrame:
             "Budget": None if record["recipe"] in UNTRAINED else budget,
             "Images": f"{name} {test['split']} ({test['images']:,})",
             "Protocol": record["protocol"],
+            "precision": record["hardware"]["precision"],
         }
         rows += [common | {"Method": method} | row for method, row in record["scores"].items()]
     return pd.DataFrame(rows)
@@ -146,6 +162,19 @@ def over_seeds(rows: pd.DataFrame, by: list[str], columns: list[str]) -> pd.Data
     if "masks" in rows:
         table["Masks"] = groups["masks"].mean()
     return table.reset_index().drop(columns="run")
+
+
+def by_precision(experiment: str, task: str, method: str, *names: str) -> pd.DataFrame:
+    """A method's scores of these ``names``, over the seeds that ran in both precisions."""
+    if (rows := scores(experiment, task, repeats=True)).empty:
+        return rows
+    by = ["run", "Input", "Images", "Protocol", "Score", "Seeds"]
+    rows = rows[rows["Method"] == method].melt(
+        [*by[:4], "seed", "precision"], rows.columns.intersection(names), "Score"
+    )
+    rows = rows.dropna().assign(Seeds=lambda r: r.groupby(by[:5])["seed"].transform("nunique"))
+    wide = rows.pivot_table("value", [*by, "seed"], "precision", sort=False).reset_index()
+    return over_seeds(wide, by[1:], ["float32", "bfloat16"])
 
 
 def reported(item: str) -> pd.DataFrame:
