@@ -41,6 +41,17 @@ def test_the_decoder_sees_the_slots_and_not_the_future():
     assert not torch.allclose(decoder(tokens, slots)[0], decoder(tokens, -slots)[0])
 
 
+@torch.no_grad()
+def test_the_decoder_keeps_images_apart_and_copies_no_weight_for_each_token():
+    decoder, tokens, slots = TransformerDecoder(64), torch.randn(2, 50, 64), torch.randn(2, 3, 64)
+    assert_close([x[1:] for x in decoder(tokens, slots)], decoder(tokens[1:], slots[1:]))
+    with torch.autograd.profiler.profile(record_shapes=True) as profile, torch.autocast("cpu"):
+        decoder(tokens, slots)
+    shapes = [shape for event in profile.function_events for shape in event.input_shapes]
+    assert [2, 50, 64] in shapes
+    assert [50, 64, 64] not in shapes
+
+
 def test_the_bilevel_gradient_is_that_of_the_last_round_alone():
     head, features = SlotAttention(8, 3).double(), torch.randn(1, 10, 8).double()
     start = torch.randn(1, 2, 8).double().requires_grad_()

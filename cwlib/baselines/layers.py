@@ -60,7 +60,7 @@ class _Block(nn.Module):
         super().__init__()
         self.heads, self.norms = heads, nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
         self.qkv, self.out = (nn.Linear(width, n * width, bias=False) for n in (3, 1))
-        self.cross = nn.MultiheadAttention(width, heads, bias=False, batch_first=True)
+        self.cross = nn.MultiheadAttention(width, heads, bias=False)
         self.mlp = nn.Sequential(
             nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
         )
@@ -70,8 +70,10 @@ class _Block(nn.Module):
         query, key, value = projected.permute(2, 0, 3, 1, 4)
         mixed = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         tokens = tokens + self.out(mixed.transpose(1, 2).flatten(2))
-        read, attention = self.cross(self.norms[1](tokens), slots, slots)
-        tokens = tokens + read
+        # Given a transposed view, autocast without gradients copies the weights for each token.
+        asking, slots = (x.transpose(0, 1).contiguous() for x in (self.norms[1](tokens), slots))
+        read, attention = self.cross(asking, slots, slots)
+        tokens = tokens + read.transpose(0, 1)
         return tokens + self.mlp(self.norms[2](tokens)), attention
 
 
