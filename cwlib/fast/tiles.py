@@ -7,6 +7,6 @@ ENTRIES = {"cpu": 2**21, "cuda": 2**25, "kernel": 2**27}
 
 
 def images(batch: int, entries: int, kind: str) -> Iterator[slice]:
-    """Slices of a batch that fill one tile of this ``kind``, at ``entries`` for each image."""
+    """Slices of a batch that fill one tile of this ``kind``, at ``entries`` for each item."""
     count = max(1, ENTRIES[kind] // entries)
     return (slice(start, start + count) for start in range(0, batch, count))

@@ -5,8 +5,9 @@
 # saved without changing the equations?
 #
 # Every figure here comes from one benchmark, which times cwlib beside the plain implementation in the
-# same run, as medians after a warm-up. **No GPU has been measured.** This command measures one, without
-# Jupyter, and its records then appear below:
+# same run, as medians after a warm-up. It ran on two CPUs: an older one with AVX2, in float32, and a newer
+# one with AVX-512 bfloat16. **No GPU has been measured.** This command measures one, without Jupyter, and
+# its records then appear below:
 #
 # ```sh
 # python -m cwlib.benchmark
@@ -16,6 +17,8 @@
 rate = "images a second"  # the unit in which more is better
 
 # %% tags=["remove-cell"]
+import pandas as pd
+
 from cwlib.book import check_parameters, display, results
 
 check_parameters(In)
@@ -67,6 +70,20 @@ beside_plain(
 )
 beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "scoring", "solver")
 
+# %% tags=["remove-cell", "nbval-check-output"]
+headlines = {
+    "Cyclic Walks": ("discovery", "discovery", "Cyclic Walks", "FG-ARI", "mBO-i"),
+    "cwlib's objects": ("default", "discovery", "Objects", "FG-ARI", "mBO-i"),
+    "cwlib's regions": ("default", "discovery", "Regions", "mBO-c"),
+    "cwlib's categories": ("default", "semantic", "walks", "mIoU"),
+    "cwlib's foreground": ("foreground", "saliency", "Default", "IoU", "CorLoc"),
+}
+pairs = {name: results.by_precision(*which) for name, which in headlines.items()}
+rows = pd.concat(pairs, names=["Method"]).reset_index("Method")
+rows = rows[~rows["Images"].str.contains("object|train")]
+display.numbers(inputs="; ".join(rows["Input"].unique()))
+display.table("precisions", rows.drop(columns="Input"))
+
 # %% [markdown]
 # ## The five methods
 #
@@ -101,10 +118,13 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # :format: myst
 # ```
 #
-# On this CPU, over half of a cached step is four matrix products for each patch, which run near the
+# In float32, over half of a cached step is four matrix products for each patch, which run near the
 # processor's limit. cwlib also has glibc keep freed memory during training, in place of
 # faulting it in again. One row shows how much that alone gives the plain step. Page faults also make the
-# rows for one image vary from run to run. This CPU has no bfloat16, so that gain is not measured.
+# times of small batches vary from run to run.
+#
+# PyTorch's fused attention gains nothing from bfloat16 on a CPU without AMX, so there the backbone attends with
+# plain products, a tile at a time. CPUs with AMX keep PyTorch's, and have not been measured.
 #
 # Inference is {meth}`cwlib.Segmenter.slot_labels`, from pixels in memory to each pixel's slot.
 #
@@ -130,7 +150,7 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 # ```
 #
 # The default models read 1,024 patches where the bare pass reads 784. That is 1.4 times the arithmetic, so
-# in float32 they cannot match it, and the backbone is about four fifths of their time. Fewer patches, merged
+# they match it only in bfloat16, and the backbone is most of their time. Fewer patches, merged
 # tokens and 8-bit weights each cost accuracy on the tuning splits, and are not used. A single photograph
 # waits mostly for Python's imports, and a large one for its edges and its files.
 #
@@ -151,6 +171,22 @@ beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "sc
 #
 # The backbone is nearly all of every method's inference. TokenCut's eigenvector is the one visible extra, as
 # the supplement says. Its other comparisons, with FreeSOLO, SelfMask and the rest, were not run.
+#
+# (precisions)=
+# ## Does bfloat16 change the scores?
+#
+# The other chapters' scores are in float32. These runs were repeated in bfloat16 with the same seeds, from
+# pixels through training to scores, on the newer CPU and with a later release.
+#
+# :::{table} **Measured**, as the mean and standard deviation over seeds. The first method's backbone, and then the others': {glue:text}`inputs`.
+# ```{glue:md} precisions
+# :format: myst
+# ```
+# :::
+#
+# cwlib's objects, regions and foreground move by less than a point. Its categories lose three, and are lower
+# on every seed. That score rests on one clustering of the whole collection, which small changes upset: on
+# the tuning split, precision moved it both ways. Cyclic Walks misses the paper's score in both precisions.
 #
 # ## On a GPU
 #
