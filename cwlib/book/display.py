@@ -127,13 +127,15 @@ def measured(name: str, rows: pd.DataFrame, by: Sequence[str], columns: Sequence
 
 
 def timed(name: str, rows: pd.DataFrame, caption: str) -> None:
-    """Glue :func:`cwlib.book.results.timings` as one captioned table for each machine."""
-    blocks = [
-        f":::{{table}} **Measured** on {_text(machine)}. {caption}\n"
-        f"{_markdown(part.drop(columns='Hardware'))}\n:::"
+    """Glue :func:`cwlib.book.results.timings` as a tab for each machine, the latest first."""
+    tabs = [
+        f"::::{{tab-item}} {_text(machine)}\n:sync: {machine}\n\n"
+        f":::{{table}} **Measured**. {caption}\n"
+        f"{_markdown(part.drop(columns='Hardware'))}\n:::\n::::"
         for machine, part in rows.groupby("Hardware", sort=False)
     ]
-    glue(name, display.Markdown("\n\n".join(blocks)), display=False)
+    text = "\n".join([":::::{tab-set}", *reversed(tabs), ":::::"])
+    glue(name, display.Markdown(text), display=False)
 
 
 class Markup(str):

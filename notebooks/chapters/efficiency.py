@@ -4,7 +4,7 @@
 # Efficiency is the paper's headline. How much does leaving out the decoder save, and how much more can be
 # saved without changing the equations?
 #
-# Every figure here comes from one benchmark, which times cwlib beside the plain implementation in the
+# Every timing here comes from one benchmark, which times cwlib beside the plain implementation in the
 # same run, as medians after a warm-up. It ran on two CPUs: an older one with AVX2, in float32, and a newer
 # one with AVX-512 bfloat16. **No GPU has been measured.** This command measures one, without Jupyter, and
 # its records then appear below:
@@ -81,7 +81,7 @@ headlines = {
 pairs = {name: results.by_precision(*which) for name, which in headlines.items()}
 rows = pd.concat(pairs, names=["Method"]).reset_index("Method")
 rows = rows[~rows["Images"].str.contains("object|train")]
-display.numbers(inputs="; ".join(rows["Input"].unique()))
+display.numbers(inputs=" and ".join(rows["Input"].unique()))
 display.table("precisions", rows.drop(columns="Input"))
 
 # %% [markdown]
@@ -150,7 +150,7 @@ display.table("precisions", rows.drop(columns="Input"))
 # ```
 #
 # The default models read 1,024 patches where the bare pass reads 784. That is 1.4 times the arithmetic, so
-# they match it only in bfloat16, and the backbone is most of their time. Fewer patches, merged
+# they can match it only in bfloat16, and the backbone is most of their time. Fewer patches, merged
 # tokens and 8-bit weights each cost accuracy on the tuning splits, and are not used. A single photograph
 # waits mostly for Python's imports, and a large one for its edges and its files.
 #
@@ -178,7 +178,7 @@ display.table("precisions", rows.drop(columns="Input"))
 # The other chapters' scores are in float32. These runs were repeated in bfloat16 with the same seeds, from
 # pixels through training to scores, on the newer CPU and with a later release.
 #
-# :::{table} **Measured**, as the mean and standard deviation over seeds. The first method's backbone, and then the others': {glue:text}`inputs`.
+# :::{table} **Measured**, as the mean and standard deviation over seeds. The backbones of Cyclic Walks and of cwlib are {glue:text}`inputs`.
 # ```{glue:md} precisions
 # :format: myst
 # ```
