@@ -139,6 +139,9 @@ class Bench:
 
     def peak_mib(self, call: Callable[[], object], calls: int = 1) -> float:
         """The most that PyTorch holds during a call, or a GPU's ``calls``, beyond what it held."""
+        # Weights are loaded and cast on first use, which must not count against the call.
+        for backbone in self.backbone, self.float32:
+            backbone(np.zeros((1, backbone.patch, backbone.patch, 3), np.uint8))
         if self.gpu:
             # Reserved memory, since what a CUDA graph keeps does not count as allocated.
             device = self.backbone.device

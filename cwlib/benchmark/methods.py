@@ -32,7 +32,6 @@ def _parameters(model: nn.Module) -> int:
 def discovery(bench: Bench) -> Iterator[Row]:
     """Each method as published: fresh views, 4 slots. A CPU takes a batch of 2 in place of 8."""
     batch, backbone = bench.count(2, 8), bench.backbone
-    backbone.look(pixels(bench, 1), ["features"])  # It casts its weights once, at no method's cost.
 
     def masks(model: Any, images: np.ndarray) -> Tensor:
         with autocast(backbone.device, backbone.dtype):
