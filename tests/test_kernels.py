@@ -22,6 +22,7 @@ DEVICE = torch.device("cuda" if GPU else "cpu")
 def only_kernels(monkeypatch):
     if not GPU:
         monkeypatch.setattr(kernels, "usable", lambda *_: True)
+        monkeypatch.setattr("cwlib.kernels.attention.PROGRAMS", 4)
     monkeypatch.setattr(fast.loss, "_tile", None)
     monkeypatch.setattr(fast.attention, "_attend", None)
 
@@ -68,6 +69,7 @@ CASES = {
     "released": (preset("paper"), (3, 5, 7, 40)),
     "as written, with maps multiplied first": (preset("as-written", slots=7), (2, 9, 8, 20)),
     "position target": (preset("paper", "movi-e", patches=23, slots=17), (2, 5, 7, 136)),
+    "several programs and blocks for an image": (preset("paper"), (2, 13, 11, 8)),
 }
 if GPU:
     CASES["the paper's sizes"] = preset("paper"), (40, 28, 28, 384)

@@ -11,40 +11,51 @@ from cwlib.kernels import padded, streams
 from cwlib.kernels.launch import launch
 from cwlib.slots import EPSILON
 
+# An image's patches are shared out until there are about this many programs, one for each core.
+PROGRAMS = 132
 
-def _options(hidden: Tensor, slots: int) -> dict[str, int]:
-    """Sizes for a program that streams one image's patches through its shared memory."""
-    _, patches, width = hidden.shape
+
+def _options(hidden: Tensor, slots: int) -> tuple[tuple[int, int], dict[str, int]]:
+    """The grid and sizes of programs that each stream a ``span`` of one image's patches."""
+    batch, patches, width = hidden.shape
     block, warps, stages = streams(hidden.device, width, slots)[0]
-    sizes = {"patches": patches, "width": width, "slots": slots, "block": block}
+    span = block * triton.cdiv(triton.cdiv(patches, block), max(1, PROGRAMS // batch))
+    sizes = {"patches": patches, "width": width, "slots": slots, "block": block, "span": span}
     sizes |= {"wide": padded(width), "many": padded(slots)}
-    return sizes | {"num_warps": warps, "num_stages": stages}
+    return (batch, triton.cdiv(patches, span)), sizes | {"num_warps": warps, "num_stages": stages}
+
+
+def _total(shares: Tensor) -> Tensor:
+    """The sum of the programs' (spans, B, K, D + 8) shares, in an order that repeats."""
+    return shares.sum(dim=0) if len(shares) > 1 else shares[0]
 
 
 @torch.library.custom_op("cwlib::attend", mutates_args=())
 def attend(query: Tensor, hidden: Tensor, scale: Tensor, page: Tensor) -> tuple[Tensor, Tensor]:
-    """:func:`cwlib.fast.attention._attend` in one pass, with each slot's (B, K) total attention."""
-    pooled, mass = _attend_outputs(query)
-    tensors = query.contiguous(), hidden, scale.contiguous(), pooled, mass
-    options = _options(hidden, query.shape[1])
-    launch(_attend, (len(query),), *tensors, EPSILON, query.shape[2], **options)
-    return pooled, mass
+    """:func:`cwlib.fast.attention._attend` in one pass, with the sums that it is the mean of."""
+    grid, options = _options(hidden, query.shape[1])
+    sums = query.new_empty(grid[1], *query.shape, dtype=torch.float32)
+    tensors = query.contiguous(), hidden, scale.contiguous(), sums
+    launch(_attend, grid, *tensors, EPSILON, query.shape[2], **options)
+    sums, column = _total(sums), hidden.shape[2] + 1  # The sum of z's 1 is the total attention.
+    return torch.div(sums, sums[..., column, None], out=query.new_empty(query.shape)), sums
 
 
 @attend.register_fake
 def _attend_outputs(query: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
-    return query.new_empty(query.shape), query.new_empty(query.shape[:2], dtype=torch.float32)
+    return query.new_empty(query.shape), query.new_empty(query.shape, dtype=torch.float32)
 
 
 @torch.library.custom_op("cwlib::attend_back", mutates_args=())
 def _attend_gradients(
-    grad: Tensor, query: Tensor, hidden: Tensor, scale: Tensor, pooled: Tensor, mass: Tensor
+    grad: Tensor, query: Tensor, hidden: Tensor, scale: Tensor, sums: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    outputs = _gradient_outputs(grad, query, hidden, scale)
-    tensors = grad.contiguous(), query.contiguous(), hidden, scale.contiguous(), pooled, mass
-    options = _options(hidden, query.shape[1])
-    launch(_attend_back, (len(query),), *tensors, *outputs, EPSILON, query.shape[2], **options)
-    return outputs
+    grid, options = _options(hidden, query.shape[1])
+    _, d_scale, page = _gradient_outputs(grad, query, hidden, scale)
+    d_query = query.new_empty(grid[1], *query.shape)
+    tensors = grad.contiguous(), query.contiguous(), hidden, scale.contiguous(), sums
+    launch(_attend_back, grid, *tensors, d_query, d_scale, page, EPSILON, query.shape[2], **options)
+    return _total(d_query), d_scale, page
 
 
 @_attend_gradients.register_fake
@@ -56,7 +67,7 @@ def _gradient_outputs(
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:3], *output)
+    ctx.save_for_backward(*inputs[:3], output[1])
     ctx.set_materialize_grads(False)
 
 
@@ -81,8 +92,8 @@ def _vectors(packed, row: tl.constexpr, width: tl.constexpr, slots: tl.constexpr
 
 @triton.jit
 def _pack(packed, matrix, second, third, row, width, slots, depth, slot):
-    """The inverse of ``_vectors``, with zeros up to the end of each row."""
-    packed += (tl.program_id(0) * slots + slot) * row
+    """The inverse of ``_vectors``, for this program's share, with zeros to the end of each row."""
+    packed += ((tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)) * slots + slot) * row
     tl.store(packed + depth[:, None], matrix, (depth[:, None] < width) & (slot < slots))
     spare = tl.arange(0, 16)[:, None]
     tail = tl.where(spare == 0, second, tl.where(spare == 1, third, 0.0))
@@ -101,9 +112,9 @@ def _compete(hidden, scale, patch, patches, width, depth, real_slots, ask, offse
     return units, scales, products, tl.where(real, odds / tl.sum(odds, 1)[:, None], 0.0)
 
 
-@triton.jit(do_not_specialize=["patches"])
+@triton.jit(do_not_specialize=["patches", "span"])
 def _attend(
-    query, hidden, scale, pooled, mass, epsilon: tl.constexpr, row: tl.constexpr, patches,
+    query, hidden, scale, sums, epsilon: tl.constexpr, row: tl.constexpr, patches, span,
     width: tl.constexpr, slots: tl.constexpr,
     wide: tl.constexpr, many: tl.constexpr, block: tl.constexpr,
 ):  # fmt: skip
@@ -111,7 +122,9 @@ def _attend(
     ask, offset, constant = _vectors(query, row, width, slots, depth, slot)
     gathered = tl.zeros([wide, many], tl.float32)
     won, scaled = tl.zeros([block, many], tl.float32), tl.zeros([block, many], tl.float32)
-    for first in range(0, patches, block):
+    start = tl.program_id(1) * span
+    stop = tl.minimum(start + span, patches)
+    for first in range(start, stop, block):
         patch = first + tl.arange(0, block)[:, None]
         units, scales, _, shares = _compete(
             hidden, scale, patch, patches, width, depth, slot < slots, ask, offset, constant
@@ -120,35 +133,34 @@ def _attend(
         gathered = tl.dot(tl.trans(units), weights, gathered)
         won += shares
         scaled += weights
-    total = tl.sum(won, 0)[None, :] + epsilon * patches
-    tl.store(mass + tl.program_id(0) * slots + slot, total, slot < slots)
-    mean_scale = tl.sum(scaled, 0)[None, :] / total
-    _pack(pooled, gathered / total, mean_scale, 1.0, row, width, slots, depth, slot)
+    mass = tl.sum(won, 0)[None, :] + epsilon * (stop - start)
+    _pack(sums, gathered, tl.sum(scaled, 0)[None, :], mass, row, width, slots, depth, slot)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["span"])
 def _attend_back(
-    grad, query, hidden, scale, pooled, mass, d_query, d_scale, page,
-    epsilon: tl.constexpr, row: tl.constexpr, patches: tl.constexpr,
+    grad, query, hidden, scale, sums, d_query, d_scale, page,
+    epsilon: tl.constexpr, row: tl.constexpr, patches: tl.constexpr, span,
     width: tl.constexpr, slots: tl.constexpr,
     wide: tl.constexpr, many: tl.constexpr, block: tl.constexpr,
 ):  # fmt: skip
     image, depth, slot = tl.program_id(0), tl.arange(0, wide), tl.arange(0, many)[None, :]
     ask, offset, constant = _vectors(query, row, width, slots, depth, slot)
     pull, pull_scale, _ = _vectors(grad, row, width, slots, depth, slot)
-    mean, mean_scale, _ = _vectors(pooled, row, width, slots, depth, slot)
-    inverse = 1 / tl.load(mass + image * slots + slot, slot < slots, 1.0)
-    level = tl.sum(pull.to(tl.float32) * mean, 0)[None, :] + pull_scale * mean_scale
+    gathered, scaled, mass = _vectors(sums, row, width, slots, depth, slot)
+    inverse = 1 / tl.where(slot < slots, mass, 1.0)
+    level = (tl.sum(pull.to(tl.float32) * gathered, 0)[None, :] + pull_scale * scaled) * inverse
     # The page's first K rows are the factors of the scores, and the others those of the mean.
     page += (image * 2 * slots + slot) * (patches + width)
     other = page + slots * (patches + width)
-    inside = (depth[:, None] < width) & (slot < slots)
+    inside = (depth[:, None] < width) & (slot < slots) & (tl.program_id(1) == 0)
     tl.store(page + patches + depth[:, None], ask, inside)
     tl.store(other + patches + depth[:, None], pull, inside)
 
     d_ask = tl.zeros([wide, many], tl.float32)
     d_offset, d_constant = tl.zeros([block, many], tl.float32), tl.zeros([block, many], tl.float32)
-    for first in range(0, patches, block):
+    start = tl.program_id(1) * span
+    for first in range(start, tl.minimum(start + span, patches), block):
         patch = first + tl.arange(0, block)[:, None]
         units, scales, products, shares = _compete(
             hidden, scale, patch, patches, width, depth, slot < slots, ask, offset, constant
