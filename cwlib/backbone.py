@@ -86,6 +86,12 @@ class Backbone:
             digest.update(tensor.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:16]
 
+    @property
+    def label(self) -> str:
+        """The name and fingerprint, and the form of GELU if it is not the exact one."""
+        tanh = self.device.type == "cuda" and self._fused and self._fused.tanh
+        return f"{self.name}-{self.fingerprint}{'-tanh' if tanh else ''}"
+
     @torch.no_grad()
     def __call__(self, pixels: Pixels) -> Tensor:
         """(B, H, W, 3) uint8 pixels to (B, H / patch, W / patch, D) float32 features."""

@@ -13,7 +13,7 @@ from cwlib import distributed, holes, loading
 from cwlib.backbone import Backbone
 from cwlib.cache import CachedFeatures, Item
 from cwlib.datasets import Sample
-from cwlib.devices import untested_paths
+from cwlib.devices import speed_ups
 from cwlib.errors import CwlibError
 from cwlib.images import AnyView, Whole
 from cwlib.method import Chunk, Method, Source
@@ -97,7 +97,7 @@ class Batches:
 
     def _resident(self) -> list[Tensor]:
         """Every cached output on the GPU, if they fit in half of its free memory."""
-        if not untested_paths(self.backbone.device) or isinstance(self.kinds[0][0], Whole):
+        if "resident" not in speed_ups(self.backbone.device) or isinstance(self.kinds[0][0], Whole):
             return []
         size = sum(cache.size(name) for cache, name in self._outputs())
         if 2 * size > torch.cuda.mem_get_info(self.backbone.device)[0]:
@@ -119,7 +119,7 @@ class Batches:
         if isinstance(self.kinds[0][0], Whole):
             size = 1  # Each image has its own shape.
         elif self.backbone.device.type == "cpu":
-            walks = self.model.replayable and not self.settings.patches
+            walks = self.settings.method == "walks" and not self.settings.patches
             most = WALK_CHUNK_ENTRIES if walks else CHUNK_ENTRIES
             patches = (self.settings.train_size // self.backbone.patch) ** 2
             size = math.ceil(size / math.ceil(size * patches * self.backbone.width / most))

@@ -48,7 +48,7 @@ class CachedFeatures:
         progress: bool = True,
         outputs: Sequence[str] = ("features",),
     ) -> None:
-        self.folder = cache_root() / f"features-v{FORMAT}/{backbone.name}-{backbone.fingerprint}"
+        self.folder = cache_root() / f"features-v{FORMAT}/{backbone.label}"
         self.keys = [hashlib.sha256(f"{s.digest} {v}".encode()).hexdigest()[:32] for s, v in items]
         self.device = backbone.device
         missing = [

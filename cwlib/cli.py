@@ -7,9 +7,11 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cwlib
 from cwlib.errors import CwlibError
 from cwlib.files import cache_root, refuse_existing
 from cwlib.settings import DEFAULT, MAX_OBJECTS
@@ -37,17 +39,13 @@ def _segment(arguments: argparse.Namespace) -> int:
 
     names = export.plan(arguments.paths)
     arguments.out.mkdir(parents=True, exist_ok=True)
-    with _importing():
-        from cwlib.segmenter import Segmenter
 
-    segmenter = Segmenter(arguments.model, device=arguments.device)
-
-    def work(file: Path) -> list[dict[str, Any]]:
+    def work(segmenter: Any, file: Path) -> list[dict[str, Any]]:
         result = segmenter(file, arguments.max_objects)
         export.save(result, arguments.out / names[file])
         return export.annotations(result) if arguments.coco else []
 
-    done = _each(work, list(names), segmenter.backbone.device)
+    done = _each("Segmenter", work, list(names), arguments)
     if arguments.coco:
         places = (names[file].with_name(file.name).as_posix() for file in done)
         export.save_coco(zip(places, done.values(), strict=True), arguments.out / export.COCO_FILE)
@@ -60,27 +58,33 @@ def _foreground(arguments: argparse.Namespace) -> int:
 
     names = export.plan(arguments.paths)
     arguments.out.mkdir(parents=True, exist_ok=True)
-    with _importing():
-        from cwlib.finder import Finder
 
-    finder = Finder(arguments.model, device=arguments.device)
-
-    def work(file: Path) -> None:
+    def work(finder: Any, file: Path) -> None:
         export.save_foreground(finder(file), arguments.out / names[file])
 
-    done = _each(work, list(names), finder.backbone.device)
+    done = _each("Finder", work, list(names), arguments)
     print(f"Cut out {len(done)} of {len(names)} images into {arguments.out}")
     return int(len(done) < len(names))
 
 
-def _each(work: Callable[[Path], Any], files: Sequence[Path], device: Any) -> dict[Path, Any]:
+def _each(
+    name: str, work: Callable[[Any, Path], Any], files: list[Path], arguments: argparse.Namespace
+) -> dict[Path, Any]:
     """The result for each file that has one, in order. The others are named on standard error."""
     from tqdm import tqdm
 
-    from cwlib.workers import started
+    alone = "torch" not in sys.modules  # A calling program may have started CUDA, and cannot fork.
+    with _importing():
+        from cwlib import workers
+
+        with workers.processes(files if alone else [], arguments.device) as count:
+            tool = getattr(cwlib, name)
+
+    def load() -> Callable[[Path], Any]:
+        return partial(work, tool(arguments.model, device=arguments.device))
 
     done = {}
-    with closing(started(work, files, device)) as futures:
+    with closing(workers.started(load, files, count())) as futures:
         for file, future in zip(tqdm(files, unit="photo", disable=None), futures, strict=True):
             try:
                 done[file] = future.result()

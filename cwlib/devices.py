@@ -8,13 +8,19 @@ import torch
 from cwlib.errors import CwlibError
 
 Precision = Literal["auto", "float32", "bfloat16"]
+# What a GPU does beyond a CPU's code. Each has a row in the book's page on GPUs.
+SPEED_UPS = ("ahead", "resident", "gelu", "norms", "kernels", "graphs", "compile", "processes")
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """Return the named device. ``"auto"`` is CUDA when present, and otherwise the CPU."""
+    """Return the named device. ``"auto"`` is CUDA when present, and otherwise the CPU.
+
+    Under ``torchrun``, CUDA without a number is this process's own GPU.
+    """
     if name == "auto":
-        own = f"cuda:{os.environ['LOCAL_RANK']}" if "LOCAL_RANK" in os.environ else "cuda"
-        name = own if torch.cuda.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if str(name) == "cuda" and "LOCAL_RANK" in os.environ:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     kind, _, index = str(name).partition(":")
     if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
         raise CwlibError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
@@ -39,9 +45,14 @@ def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.d
     return torch.bfloat16 if native else torch.float32
 
 
-def untested_paths(device: torch.device) -> bool:
-    """Whether ``CWLIB_UNTESTED_GPU=1`` asks for the speed-ups that have never run on a GPU."""
-    return device.type == "cuda" and os.environ.get("CWLIB_UNTESTED_GPU") == "1"
+def speed_ups(device: torch.device) -> list[str]:
+    """The ``SPEED_UPS`` that ``device`` may use: on a GPU, all that ``$CWLIB_OFF`` leaves on."""
+    off = os.environ.get("CWLIB_OFF", "").replace(",", " ").split()
+    if unknown := [name for name in off if name not in ("all", *SPEED_UPS)]:
+        raise CwlibError(f"CWLIB_OFF takes all, {', '.join(SPEED_UPS)}; not {unknown[0]!r}.")
+    if device.type != "cuda" or "all" in off:
+        return []
+    return [name for name in SPEED_UPS if name not in off]
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

@@ -25,11 +25,9 @@ def count() -> int:
 def join() -> bool:
     """Meet the other processes if that has not been done, and say whether there are any."""
     if count() > 1 and not distributed.is_initialized():
-        gpu = torch.cuda.is_available()
-        if gpu:
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        # NCCL starts with the first tensor that is on a GPU, and on that tensor's own.
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         # One process may wait a long while for the others to fill the cache.
-        backend = "cpu:gloo,cuda:nccl" if gpu else "gloo"
         distributed.init_process_group(backend, timeout=timedelta(hours=6))
         atexit.register(distributed.destroy_process_group)
     return count() > 1

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from cwlib.devices import untested_paths
+from cwlib.devices import speed_ups
 
 # These calls run as they are: they compile kernels and create state, which a graph must not hold.
 FIRST_CALLS = 2
@@ -40,7 +40,7 @@ class Replayed:
         if key != self._key:
             self._key, self._calls, self._captured = key, 0, None
         self._calls += 1
-        if not untested_paths(self.device) or self._calls <= FIRST_CALLS:
+        if self._calls <= FIRST_CALLS or "graphs" not in speed_ups(self.device):
             return self.function(*(x.to(self.device) for x in inputs))
         with torch.cuda.device(self.device):
             graph, places, output = self._captured = self._captured or self._capture(inputs)

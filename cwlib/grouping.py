@@ -59,7 +59,7 @@ def objects(overlap: Tensor, salience: Tensor, split: float, most: int) -> Tenso
         if attended[inside].mean() > 1:
             piece = _pieces(inside, most - grid.max())
             grid = np.where(inside & (piece > 0), grid.max() + piece, grid)
-    return _members(grid.ravel(), overlap)
+    return _members(grid.ravel(), salience)
 
 
 def regions(masks: Tensor, up: Tensor, parts: Tensor, merge: float) -> Tensor:

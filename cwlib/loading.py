@@ -1,10 +1,13 @@
 """Decoding and reading that keep up with a GPU."""
 
 import gc
+import multiprocessing
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,13 +15,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, get_worker_info
 
-from cwlib.devices import untested_paths
+from cwlib.devices import speed_ups
 from cwlib.errors import CwlibError
 
 T = TypeVar("T")
 R = TypeVar("R")
 # With fewer images, starting the processes takes longer than the work.
 MIN_IMAGES, MAX_WORKERS = 2000, 24
+# A worker passes its batches through shared memory, of which a container may have only 64 MB.
+SHARED_BYTES = 2**28
 
 
 def each(load: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -37,14 +42,28 @@ def stack(arrays: Sequence[np.ndarray]) -> Tensor:
 def ahead(
     load: Callable[[T], R], jobs: Sequence[T], device: torch.device, images: int
 ) -> Iterator[R]:
-    """``load`` for each job in order. For a GPU and many ``images``, processes run ahead.
+    """``load`` for each job in order. For a GPU it runs ahead, and so must use no CUDA.
 
-    They are forked, so that ``load`` and the samples need not be picklable. It must use no CUDA.
+    Many ``images`` get processes, which are forked so that nothing need be picklable.
     """
-    if not (count := min(len(jobs), workers(device, images))):
-        yield from map(load, jobs)
-        return
+    if "ahead" not in speed_ups(device):
+        return (load(job) for job in jobs)
+    if count := min(len(jobs), workers(images)):
+        return _in_processes(load, jobs, device, count)
+    return _in_a_thread(load, jobs)
 
+
+def _in_a_thread(load: Callable[[T], R], jobs: Sequence[T]) -> Iterator[R]:
+    with ThreadPoolExecutor(1) as pool:
+        started = chain((pool.submit(load, job) for job in jobs), [None])
+        for future, _ in pairwise(started):
+            assert future
+            yield future.result()
+
+
+def _in_processes(
+    load: Callable[[T], R], jobs: Sequence[T], device: torch.device, count: int
+) -> Iterator[R]:
     def attempt(job: T) -> R | Exception:
         try:
             return load(job)
@@ -61,19 +80,37 @@ def ahead(
         pin_memory=device.type == "cuda",
         multiprocessing_context="fork",
         generator=torch.Generator(),  # It would otherwise draw from the caller's.
+        worker_init_fn=_collect_only_new,
     )
-    gc.freeze()  # A child that collected one of its parent's CUDA tensors would crash.
-    results = iter(loader)
-    gc.unfreeze()
+    collecting = gc.isenabled()
+    gc.disable()  # A child that collected one of its parent's CUDA tensors would crash.
+    try:
+        with torch.accelerator.device_index(device.index):  # Where the loader pins memory.
+            results = iter(loader)
+    finally:
+        if collecting:
+            gc.enable()
     for result in results:
         if isinstance(result, Exception):
             raise result
         yield result
 
 
-def workers(device: torch.device, images: int) -> int:
-    """How many processes :func:`ahead` starts. Those of one machine share its cores."""
-    if not untested_paths(device) or images < MIN_IMAGES or sys.platform != "linux":
+def _collect_only_new(_: int) -> None:
+    gc.freeze()
+    gc.enable()
+
+
+def cores() -> int:
+    """How many processes may be forked. Those of one ``torchrun`` share a machine's cores."""
+    if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return 0
-    cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return min(MAX_WORKERS, max(1, cores - 1))
+    return len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def workers(images: int) -> int:
+    """How many processes :func:`ahead` starts."""
+    if images < MIN_IMAGES or cores() < 2:
+        return 0
+    room = shutil.disk_usage("/dev/shm").free // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(MAX_WORKERS, cores() - 1, room // SHARED_BYTES)

@@ -13,7 +13,7 @@ MAX_REFINED = 1_500_000
 # For each level: the distances of a pixel's neighbours, and the rounds of averaging.
 COARSE, MIDDLE, FINE = ((1, 2, 4), 6), ((1, 2, 4), 4), ((1, 2), 2)
 # Work is done in strips of this many entries, which stay in a CPU's cache.
-STRIP = {"cpu": 2**20, "cuda": 2**25}
+STRIP = {"cpu": 2**20, "cuda": 2**22}
 
 
 def to_labels(masks: Tensor, size: tuple[int, int]) -> np.ndarray:
@@ -81,9 +81,12 @@ def refine(masks: Tensor, image: Image.Image, near: bool = False) -> Tensor:
     while 3 * levels[-1][0] < 1:
         levels.append((2 * levels[-1][0], FINE))
     levels.append((1, FINE))
-    for scale, (distances, rounds) in levels[near:]:
-        pixels = np.array(_scaled(image, scale))
-        colours = torch.from_numpy(pixels).to(masks).permute(2, 0, 1).contiguous() / 255
+    # All are sent before any work is, since a copy waits for the work before it.
+    guides = [
+        torch.from_numpy(np.array(_scaled(image, s))).to(masks.device) for s, _ in levels[near:]
+    ]
+    for pixels, (_, (distances, rounds)) in zip(guides, levels[near:], strict=True):
+        colours = pixels.to(masks).permute(2, 0, 1).contiguous() / 255
         masks = interpolate(masks[None], pixels.shape[:2], mode="bilinear")[0].contiguous()
         masks = average(masks, colours, distances, rounds)
     return masks
@@ -97,7 +100,8 @@ def average(masks: Tensor, colours: Tensor, distances: tuple[int, ...], rounds: 
     step = max(8 * spare, STRIP[masks.device.type] // (max(count, 8) * width))
     for top in range(0, height, step):
         rows = slice(max(0, top - spare), top + step + spare)
-        strip = _average(masks[:, rows], colours[:, rows], distances, rounds)
+        work = _average if masks.is_cpu else _average_gathered
+        strip = work(masks[:, rows], colours[:, rows], distances, rounds)
         result[:, top : top + step] = strip[:, top - rows.start :][:, :step]
     return result
 
@@ -106,16 +110,38 @@ def _average(masks: Tensor, colours: Tensor, distances: tuple[int, ...], rounds:
     gap = colours.new_empty(8 * len(distances), *colours.shape[1:])
     for other, plane in zip(_neighbours(colours, distances), gap, strict=True):
         torch.sum((other - colours).square_(), dim=0, out=plane)
-    # Measured against the local contrast, so that faint and strong edges both hold. The largest
-    # exponent is then between -5 and 0, so the softmax needs no shift.
-    weights = gap.sqrt_().div_(-0.002 - 0.2 * gap.mean(0)).exp_()
-    weights /= weights.sum(0)
+    weights = _weights(gap)
     for _ in range(rounds):
         first, *others = _neighbours(masks, distances)
         masks = first * weights[0]
         for other, weight in zip(others, weights[1:], strict=True):
             masks.addcmul_(other, weight)
     return masks
+
+
+def _average_gathered(
+    masks: Tensor, colours: Tensor, distances: tuple[int, ...], rounds: int
+) -> Tensor:
+    """:func:`_average` in an eighth of the calls, which are what a GPU waits for."""
+
+    places = torch.arange(colours[0].numel(), device=masks.device).view_as(colours[:1])
+    index = torch.stack(_neighbours(places, distances)).flatten()
+
+    def around(maps: Tensor) -> Tensor:
+        return maps.flatten(1).index_select(1, index).view(len(maps), -1, *maps.shape[1:])
+
+    weights = _weights(around(colours).sub_(colours[:, None]).square_().sum(dim=0))
+    for _ in range(rounds):
+        masks = around(masks).mul_(weights).sum(dim=1)
+    return masks
+
+
+def _weights(gap: Tensor) -> Tensor:
+    """Each neighbour's share, from (neighbours, H, W) squared distances in colour."""
+    # Measured against the local contrast, so that faint and strong edges both hold. The largest
+    # exponent is then between -5 and 0, so the softmax needs no shift.
+    weights = gap.sqrt_().div_(-0.002 - 0.2 * gap.mean(0)).exp_()
+    return weights.div_(weights.sum(0))
 
 
 def _neighbours(maps: Tensor, distances: tuple[int, ...]) -> list[Tensor]:

@@ -1,7 +1,7 @@
 """What every trainable method shares, and all that the training loop knows of one."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
@@ -48,8 +48,11 @@ class Method(nn.Module):
     Attributes:
         step: The optimiser step that training is at, for losses that follow a schedule.
         compiled: Whether the loss may spend time on ``torch.compile``.
+        replayable: Whether the loss can be a CUDA graph: it has fixed shapes, draws only from
+            the generator that it is given, and needs nothing of the host.
     """
 
+    replayable = False
     position_mean: Tensor
     loss: Callable[..., Tensor]
 
@@ -60,14 +63,6 @@ class Method(nn.Module):
             torch.default_generator.manual_seed(settings.seed)
             self.build()
         self.register_buffer("position_mean", torch.zeros(1, 1, width))
-
-    @property
-    def replayable(self) -> bool:
-        """Whether the loss can be a CUDA graph: it has fixed shapes and needs nothing of the host.
-
-        On a GPU, such a loss gets a generator on that device, and may get float16 features.
-        """
-        return False
 
     def build(self) -> None:
         """Create the layers."""
@@ -93,9 +88,17 @@ class Method(nn.Module):
         """The mean loss of a few images."""
         return self.loss(*chunk, generator=generator)
 
+    def input_dtype(self) -> torch.dtype:
+        """The format in which the loss takes cached outputs, under the present autocast."""
+        return torch.float32
+
     def rate(self, name: str) -> float:
         """The share of the learning rate that a parameter gets."""
         return 1.0
+
+    def before_step(self, step: int) -> None:
+        """Called before each step, outside any graph."""
+        self.step = step
 
     def after_step(self) -> None:
         """Called once the optimiser has moved the weights."""
@@ -135,8 +138,14 @@ class Method(nn.Module):
     def restore(self, state: dict[str, Tensor]) -> None:
         """``load_state_dict``, for buffers whose shapes come from the training data."""
         for name, buffer in self.named_buffers(recurse=False):
-            setattr(self, name, buffer.new_empty(state[name].shape))
+            setattr(self, name, buffer.new_empty(state.get(name, buffer).shape))
         self.load_state_dict(state)
+
+
+def uniform(shape: Sequence[int], generator: torch.Generator | None, like: Tensor) -> Tensor:
+    """Draws from [0, 1), made where the generator is and moved to the device of ``like``."""
+    where = generator.device if generator else like.device
+    return torch.rand(shape, generator=generator, device=where).to(like.device)
 
 
 def create(settings: Settings, width: int) -> Any:

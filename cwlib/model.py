@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from cwlib import fast, kernels, walks
 from cwlib.cache import CachedFeatures
-from cwlib.method import Chunk
+from cwlib.method import Chunk, uniform
 from cwlib.slot_method import SlotMethod
 from cwlib.targets import PATCHES, CachedTargets, StoredTargets
 
@@ -24,10 +24,6 @@ class CyclicWalks(SlotMethod):
         settings: The recipe. Its seed decides the initial weights.
         width: D, the size of a feature.
     """
-
-    @property
-    def replayable(self) -> bool:
-        return self.settings.method == "walks"
 
     def build(self) -> None:
         settings, width = self.settings, self.width
@@ -71,6 +67,12 @@ class CyclicWalks(SlotMethod):
             return None
         targets = CachedTargets(cache, s.threshold, s.target_temperature or s.temperature)
         return targets if targets.patches in PATCHES else None
+
+    def input_dtype(self) -> torch.dtype:
+        read = self.settings.method == "walks" and kernels.usable(
+            self.position_mean, self.settings.slots
+        )
+        return torch.float16 if read else torch.float32
 
     def chunk_loss(self, chunk: Chunk, generator: torch.Generator) -> Tensor:
         if isinstance(chunk[-1], StoredTargets):
@@ -135,9 +137,8 @@ class CyclicWalks(SlotMethod):
                 codes = walks.position_codes(height, width, self.width).to(self.position_mean.dtype)
             sources.append(codes.expand(batch, -1, -1))
         if 0 < settings.patches < height * width:
-            where = generator.device if generator else None
-            order = torch.rand(batch, height * width, generator=generator, device=where)
-            chosen = order.argsort(dim=1)[:, : settings.patches].to(features.device)
+            order = uniform((batch, height * width), generator, features).argsort(dim=1)
+            chosen = order[:, : settings.patches]
             images = torch.arange(batch, device=features.device)[:, None]
             sources = [source[images, chosen] for source in sources]
         temperature = settings.target_temperature or settings.temperature

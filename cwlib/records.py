@@ -12,6 +12,7 @@ import torch
 
 from cwlib import distributed
 from cwlib.backbone import Backbone
+from cwlib.devices import speed_ups
 from cwlib.errors import CwlibError
 from cwlib.files import atomic
 
@@ -31,8 +32,10 @@ def hardware(backbone: Backbone) -> dict[str, Any]:
 
 
 def write(path: Path, record: Mapping[str, Any], backbone: Backbone) -> None:
-    """Store a record, with the date and the hardware that ``backbone`` runs on."""
-    context = {"hardware": hardware(backbone), "torch": torch.__version__}
+    """Store a record, with the date, the hardware that ``backbone`` runs on and its speed-ups."""
+    context: dict[str, Any] = {"hardware": hardware(backbone), "torch": torch.__version__}
+    used = dict.fromkeys([*record.get("speed-ups", ()), *speed_ups(backbone.device)])
+    context |= {"device type": backbone.device.type, "speed-ups": list(used)}
     context["date"] = datetime.now(UTC).isoformat(timespec="seconds")
     with atomic(path) as scratch:
         text = json.dumps({"version": VERSION, **record, **context}, indent=1, allow_nan=False)

@@ -10,7 +10,7 @@ from torch.nn.functional import gelu, interpolate, linear
 
 from cwlib.images import Whole
 from cwlib.masks import average
-from cwlib.method import Method, Source
+from cwlib.method import Method, Source, uniform
 from cwlib.walks import transition
 
 HIDDEN, DROPOUT = 64, 0.3
@@ -89,7 +89,7 @@ class SalientHead(Method):
         features, keys, _, guides = inputs
         with torch.autocast(features.device.type, enabled=False):
             targets = torch.stack([self.target(*image) for image in zip(*inputs, strict=True)])
-        kept = (torch.rand(2 * self.width, generator=generator) > DROPOUT) / (1 - DROPOUT)
+        kept = (uniform([2 * self.width], generator, keys) > DROPOUT) / (1 - DROPOUT)
         logits = self(features, keys, kept.to(features))[:, None]
         return bce(interpolate(logits, guides.shape[1:3], mode="bilinear")[:, 0], targets)
 

@@ -87,31 +87,33 @@ class Segmenter:
         parts = self.model.parts(features[None])
         slots = self.model.slots(parts)
         up, down = (step[0] for step in self.model.steps(parts, slots))
-        if settings.split:
-            unit = normalize(parts[0], dim=-1)
-            overlap = grouping.walk_overlap(attention[1:], up)
-            looks = attention[0].view(features.shape[:2])
-            masks = grouping.objects(overlap, looks, settings.split, max_objects)
+        unit = normalize(parts[0], dim=-1) if settings.split else parts[0]
+        overlap = grouping.walk_overlap(attention[1:], up) if settings.split else None
+        # Grouping is small work with many decisions, for each of which a GPU would be waited for.
+        up, down, unit, looks = (x.cpu() for x in (up, down, unit, attention[0]))
+        if overlap is not None:
+            grid = looks.view(features.shape[:2])
+            masks = grouping.objects(overlap, grid, settings.split, max_objects)
             slot_of = grouping.regions(masks, up, unit, settings.merge)
             vectors = masks @ unit
         else:
             slot_of = up.sum(dim=1).argsort(descending=True, stable=True)[:max_objects]
-            masks, vectors = up[slot_of], down[slot_of] @ parts[0]
-        salience = normalize(masks, p=1, dim=1) @ attention[0]
+            masks, vectors = up[slot_of], down[slot_of] @ unit
+        salience = normalize(masks, p=1, dim=1) @ looks
 
-        masks = masks.unflatten(1, features.shape[:2])
+        masks = masks.unflatten(1, features.shape[:2]).to(features.device)
         labels = to_labels(refine(masks, image) if settings.refine else masks, image.size)
         areas = np.array(Image.fromarray(labels).histogram()[: len(masks)])
         kept, object_number = _largest_first(areas)
-        slot = slot_of.cpu().numpy()
+        slot = slot_of.numpy()
         used, region_number = _largest_first(np.bincount(slot, areas))
         return Segmentation(
             image=image,
             objects=object_number[labels],
             region_of=region_number[slot[kept]],
             slots=slots[0].cpu().numpy()[used],
-            features=normalize(vectors, dim=-1).cpu().numpy()[kept],
-            salience=salience.cpu().numpy()[kept],
+            features=normalize(vectors, dim=-1).numpy()[kept],
+            salience=salience.numpy()[kept],
         )
 
 

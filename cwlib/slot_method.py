@@ -22,6 +22,7 @@ class SlotMethod(Method):
     """
 
     reads = "features"
+    replayable = True
     masks: Callable[..., Tensor]
 
     def build_slots(self, width: int) -> None:

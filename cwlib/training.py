@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
-from cwlib import distributed, heap, kernels, storage
+from cwlib import distributed, heap, storage
 from cwlib.backbone import Backbone
 from cwlib.batches import Batches
 from cwlib.datasets import Sample
-from cwlib.devices import autocast, untested_paths
+from cwlib.devices import autocast, speed_ups
 from cwlib.errors import CwlibError
 from cwlib.graphs import Replayed
 from cwlib.method import Chunk, create
@@ -66,20 +66,22 @@ class Run:
         dtype: The format of matrix products.
         losses: The loss at each finished step.
         seconds: Time spent in steps, over all sittings, without filling the cache.
+        speed_ups: Those that were on in any sitting.
     """
 
     model: Any
     dtype: torch.dtype = torch.float32
     losses: list[float] = field(default_factory=list)
     seconds: float = 0.0
+    speed_ups: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         # Groups keep the parameters in order, which checkpoints rely on.
         runs = groupby(self.model.named_parameters(), lambda entry: self.model.rate(entry[0]))
         groups = [{"params": [value for _, value in run], "share": share} for share, run in runs]
         device = self.model.position_mean.device
-        self.replays = untested_paths(device) and self.model.replayable
-        self.generator = torch.Generator(device if self.replays else "cpu")
+        self.replays = device.type == "cuda" and self.model.replayable
+        self.generator = torch.Generator(device)
         for group in groups if self.replays else ():
             group["lr"] = torch.zeros((), device=device)  # A graph would freeze a number.
         decay = self.model.settings.weight_decay
@@ -111,8 +113,8 @@ class Run:
             return
         device, alone = batches.backbone.device, distributed.count() == 1
         with autocast(device, self.dtype):
-            probe = torch.empty(0, self.model.width, device=device)
-            dtype = torch.half if kernels.usable(probe, self.model.settings.slots) else torch.float
+            dtype = self.model.input_dtype()
+        compiled = "compile" in speed_ups(device) and self.model.settings.steps >= COMPILED_STEPS
 
         def work(*loaded: Tensor) -> Tensor:
             loss = self._gradients([batches.finish(loaded, dtype)])
@@ -121,13 +123,14 @@ class Run:
         replayed = Replayed(work, device, self.generator)
         for number, (chunk,) in zip(numbers, batches.loaded(numbers), strict=True):
             self._schedule(number)
-            self.model.compiled = self.model.settings.steps >= COMPILED_STEPS
+            self.model.compiled = compiled
             loss = replayed(*chunk)
             self.model.compiled = False
             yield loss if alone else self._update(loss)
 
     def _schedule(self, step: int) -> None:
-        settings, self.model.step = self.model.settings, step
+        settings = self.model.settings
+        self.model.before_step(step)
         seed = int(np.random.SeedSequence([settings.seed, step]).generate_state(1)[0])
         self.generator.manual_seed(seed + distributed.rank())
         for group in self.optimiser.param_groups:
@@ -165,7 +168,8 @@ class Run:
         for name, parameter in self.model.named_parameters():
             tensors |= {f"{k}/{name}": v for k, v in self.optimiser.state[parameter].items()}
         tensors["losses"] = torch.tensor(self.losses)
-        storage.write(path, "checkpoint", tensors, {**identity, "seconds": self.seconds})
+        header = {**identity, "seconds": self.seconds, "speed-ups": self.speed_ups}
+        storage.write(path, "checkpoint", tensors, header)
 
     def resume(self, path: Path, identity: dict[str, Any]) -> None:
         """Continue from a checkpoint, if the same settings and data made it."""
@@ -185,6 +189,7 @@ class Run:
         }
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state})
         self.losses, self.seconds = tensors["losses"].tolist(), header["seconds"]
+        self.speed_ups = header.get("speed-ups", [])
 
 
 @torch.enable_grad()
@@ -226,6 +231,8 @@ def train(
 
     saved = time.perf_counter()
     first = len(run.losses)
+    if first < settings.steps:
+        run.speed_ups = list(dict.fromkeys(run.speed_ups + speed_ups(backbone.device)))
     every = UNWATCHED_GRAPH_EVERY if run.replays and not watch else REPORT_EVERY
     bar = tqdm(initial=first, total=settings.steps, desc="Training", disable=not progress)
     with bar, closing(run.steps(batches, range(first, settings.steps))) as taken:

@@ -16,7 +16,6 @@ DINO = "vit_small_patch16_224.dino"
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CWLIB_CACHE", str(tmp_path / ".cache"))
-    monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
     torch.manual_seed(0)
 
 

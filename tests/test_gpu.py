@@ -4,17 +4,30 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
-from cwlib import Finder, Segmenter, datasets, distributed, graphs, loading, preset, train, training
+from cwlib import (
+    Finder,
+    Segmenter,
+    datasets,
+    distributed,
+    loading,
+    preset,
+    records,
+    train,
+    training,
+)
 from cwlib.backbone import Backbone
-from cwlib.batches import Batches
 from cwlib.cache import render
+from cwlib.devices import SPEED_UPS, choose_dtype
 from cwlib.images import View
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -46,33 +59,81 @@ def assert_same(first, second):
     assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_graphs_and_resuming_change_nothing(recipe, gpu, scenes, tmp_path, monkeypatch):
-    arguments, path = (RECIPES[recipe], scenes, gpu), tmp_path / "run"
-    replayed = train(*arguments)
-    with pytest.raises(KeyboardInterrupt):
-        train(*arguments, checkpoint=path, checkpoint_seconds=0, watch=interrupt)
-    assert_same(train(*arguments, checkpoint=path), replayed)
-    monkeypatch.setattr(graphs, "FIRST_CALLS", 20)
-    assert_same(train(*arguments), replayed)
+# What only that speed-up calls, and whether it leaves every bit of a run as it was.
+SIGNS = {
+    "ahead": ("cwlib.loading._in_processes", True),
+    "resident": ("cwlib.cache.CachedFeatures.whole", True),
+    "gelu": ("cwlib.fast.vit._widen_at_once", False),
+    "norms": ("cwlib.kernels.norms.add_and_norm", False),
+    "kernels": ("cwlib.kernels.walk.tile", False),
+    "graphs": ("cwlib.graphs.Replayed._capture", True),
+    "compile": ("cwlib.model._compiled_walk", False),
+}
 
 
-@pytest.mark.parametrize("views", [0, 2])
-def test_workers_and_a_cache_on_disk_change_nothing(views, gpu, scenes, monkeypatch):
-    arguments = RECIPES["default"].replace(views=views), scenes, gpu
-    expected = train(*arguments)
+@pytest.mark.parametrize("others", ["alone", "together"])
+@pytest.mark.parametrize("name", SIGNS)
+def test_speed_up(name, others, scenes, tmp_path, monkeypatch):
+    if not SIGNS[name][1] and choose_dtype(torch.device("cuda")) != torch.bfloat16:
+        pytest.skip("needs bfloat16")
     monkeypatch.setattr(loading, "MIN_IMAGES", 0)
     monkeypatch.setattr(loading, "MAX_WORKERS", 2)
-    monkeypatch.setattr(Batches, "_resident", lambda _: [])
-    assert_same(train(*arguments), expected)
+    monkeypatch.setattr("cwlib.fast.vit.KERNEL_TOKENS", 0)
+    monkeypatch.setattr(training, "COMPILED_STEPS", 0 if name == "compile" else 21)
+    needed = {name, "kernels" if name == "compile" else name}
+    off = set(SPEED_UPS) - needed if others == "alone" else set()
+    (target, exact), runs = SIGNS[name], []
+    for on in (True, False):
+        monkeypatch.setenv("CWLIB_OFF", ",".join(off if on else off | {name}))
+        monkeypatch.setenv("CWLIB_CACHE", str(tmp_path / str(on)))
+        with patch(target, autospec=True, side_effect=resolve_name(target)) as sign:
+            runs.append(train(RECIPES["default"], scenes))
+        assert sign.called == (name in runs[-1].speed_ups) == on
+    if exact:
+        assert_same(*runs)
+    assert runs[0].losses == pytest.approx(runs[1].losses, rel=0.02)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_training_follows_float32(compiled, gpu, exact, scenes, monkeypatch):
-    monkeypatch.setattr(training, "COMPILED_STEPS", 0 if compiled else 21)
-    before = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+def test_speed_up_processes(scenes, tmp_path):
+    if loading.cores() < 4:
+        pytest.skip("needs four cores")
+    (photos := tmp_path / "photos").mkdir()
+    for number in range(128):
+        scenes[number % 5].image().save(photos / f"{number}.jpg")
+    (photos / "bad.jpg").write_bytes(b"not a photograph")
+    for off in ("", "processes"):
+        command = [sys.executable, "-m", "cwlib", "segment", photos, "--out", tmp_path / f"o{off}"]
+        done = subprocess.run(command, env=os.environ | {"CWLIB_OFF": off}, capture_output=True)
+        assert b"128 of 129" in done.stdout and b"bad.jpg" in done.stderr, done.stderr
+    for number in range(128):
+        pair = (Image.open(tmp_path / out / f"{number}.png") for out in ("o", "oprocesses"))
+        assert np.array_equal(*pair)
+
+
+@pytest.mark.parametrize("off", ["", "all"])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_resuming_changes_nothing(recipe, off, scenes, tmp_path, monkeypatch):
+    monkeypatch.setenv("CWLIB_OFF", off)
+    arguments, path = (RECIPES[recipe], scenes, Backbone.of(preset())), tmp_path / "run"
+    with pytest.raises(KeyboardInterrupt):
+        train(*arguments, checkpoint=path, checkpoint_seconds=0, watch=interrupt)
+    assert_same(train(*arguments, checkpoint=path), train(*arguments))
+
+
+def test_caches_checkpoints_and_records_know_the_speed_ups(gpu, scenes, tmp_path, monkeypatch):
+    settings, path = RECIPES["paper"], tmp_path / "run"
+    train(settings.replace(steps=5), scenes, gpu, checkpoint=path)
+    records.write(tmp_path / "on.json", {}, gpu)
+    monkeypatch.setenv("CWLIB_OFF", "all")
+    assert train(settings, scenes, checkpoint=path).speed_ups == list(SPEED_UPS)
+    records.write(tmp_path / "off.json", {}, gpu)
+    found = [records.read(tmp_path / f"{name}.json")["speed-ups"] for name in ("on", "off")]
+    assert found == [list(SPEED_UPS), []]
+    assert len(list(tmp_path.glob(".cache/*/*"))) == 2
+
+
+def test_training_follows_float32(gpu, exact, scenes):
     ours, plain = (train(RECIPES["default"], scenes, frozen).losses for frozen in (gpu, exact))
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == before + compiled
     assert ours == pytest.approx(plain, rel=0.03)
     assert ours[-1] < 0.95 * ours[0]
 
@@ -94,10 +155,14 @@ def test_a_checkpoint_moves_between_devices(exact, scenes, tmp_path):
     ],
     ids=lambda settings: settings.method,
 )
-def test_every_other_method_starts_as_in_float32(settings, gpu, exact, scenes):
-    settings = settings.replace(**SMALL).replace(steps=3, channels=16)
+def test_every_other_method_starts_as_in_float32_and_without_a_graph(
+    settings, gpu, exact, scenes, monkeypatch
+):
+    settings = settings.replace(**SMALL).replace(steps=6, channels=16, learning_rate=1e-4, ema=0.5)
     ours, plain = (train(settings, scenes, frozen).losses for frozen in (gpu, exact))
     assert ours[0] == pytest.approx(plain[0], rel=0.05)
+    monkeypatch.setenv("CWLIB_OFF", "graphs")
+    assert train(settings, scenes, gpu).losses == pytest.approx(ours, rel=0.01)
 
 
 def test_the_fused_backbone_stays_close_to_float32(gpu, exact, scenes):

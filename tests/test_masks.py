@@ -52,3 +52,9 @@ def test_refinement_moves_a_blocky_mask_onto_the_edge(width, limit, monkeypatch)
     assert torch.allclose(refined.sum(0), torch.tensor(1.0), atol=1e-4)
     assert iou(disc, masks.to_labels(soft, image.size)) < 0.9
     assert iou(disc, masks.to_labels(refined, image.size)) > 0.98
+
+
+@pytest.mark.parametrize("shape", [(13, 17), (1, 2)])
+def test_a_gpus_averaging_equals_a_cpus(shape):
+    arguments = torch.rand(5, *shape), torch.rand(3, *shape), (1, 2, 4), 3
+    torch.testing.assert_close(masks._average_gathered(*arguments), masks._average(*arguments))

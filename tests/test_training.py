@@ -10,6 +10,7 @@ from cwlib.backbone import Backbone
 from cwlib.batches import Batches
 from cwlib.errors import CwlibError
 from cwlib.files import cache_root
+from cwlib.method import create
 from cwlib.model import CyclicWalks
 from cwlib.settings import preset
 from cwlib.training import Run, learning_rate, train
@@ -129,13 +130,23 @@ class Program(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("settings", [preset(patches=7), preset("paper", "movi-c")])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        preset(patches=7),
+        preset("paper", "movi-c"),
+        *(preset(name) for name in ("slot-attention", "slate", "bo-qsa", "dinosaur")),
+        preset("dinosaur-mlp", patches=7),
+    ],
+    ids=lambda settings: settings.method,
+)
 def test_a_replayable_loss_is_one_program_that_never_waits_for_the_device(settings):
-    model, programs = CyclicWalks(settings, 8), []
-    for model.step in (0, 9999):
-        features = torch.randn(3, 4, 5, 8)
+    model, programs = create(settings.replace(channels=4), 8), []
+    for step in (0, 9999):
+        model.before_step(step)
+        inputs = torch.randn((3, 8, 8, 3) if model.reads == "pixels" else (3, 4, 5, 8))
         with Program() as lines:
-            loss = model.chunk_loss((features,), torch.Generator().manual_seed(model.step))
+            loss = model.chunk_loss((inputs,), torch.Generator().manual_seed(step))
             torch.autograd.grad(loss, list(model.parameters()))
         programs.append(lines)
     assert model.replayable and programs[0] == programs[1]

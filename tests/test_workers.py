@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,9 +8,9 @@ import pytest
 import torch
 from PIL import Image
 
-from cwlib import workers
+from cwlib import CwlibError, loading, workers
 
-CPU = torch.device("cpu")
+pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 
 
 @pytest.fixture
@@ -39,13 +42,56 @@ def threads():
 def test_cores_and_pixels_are_shared(photo, threads, monkeypatch, cores, files, pixels, expected):
     threads(cores)
     monkeypatch.setattr(workers, "MAX_PIXELS", pixels)
-    assert workers.share([photo] * (files - 1) + [photo.with_name("absent")], CPU) == expected
+    assert workers.share([photo] * (files - 1) + [photo.with_name("absent")]) == expected
 
 
-def test_a_gpu_takes_one_file_at_a_time_by_default(photo, threads, monkeypatch):
-    threads(4)
-    monkeypatch.delenv("CWLIB_UNTESTED_GPU")
-    assert workers.share([photo] * 100, torch.device("cuda")) == (1, 4)
+@pytest.mark.parametrize(
+    ("files", "gib", "off", "expected"),
+    [(2000, 80, "", 16), (2000, 15, "", 5), (200, 80, "", 6), (99, 80, "", 0), (999, 80, "all", 0)],
+)
+def test_processes_fit_the_files_and_the_gpu(photo, monkeypatch, files, gib, off, expected):
+    monkeypatch.setenv("CWLIB_OFF", off)
+    monkeypatch.setattr(loading, "cores", lambda: 64)
+    monkeypatch.setattr(workers, "choose_device", torch.device)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gib * 2**30, 0))
+    with workers.processes([photo] * files, "cuda") as count:
+        assert count() == expected
+
+
+def test_processes_load_once_each_and_keep_the_order_and_the_errors(tmp_path):
+    def work(file):
+        if file == 3:
+            raise CwlibError("bad")
+        return file, os.getpid()
+
+    def load():
+        (tmp_path / str(os.getpid())).touch(exist_ok=False)
+        return work
+
+    futures = list(workers.started(load, range(9), 2))
+    assert str(futures.pop(3).exception()) == "bad"
+    files, processes = zip(*(future.result() for future in futures), strict=True)
+    assert files == (0, 1, 2, 4, 5, 6, 7, 8) and os.getpid() not in processes
+
+
+def test_a_model_that_processes_cannot_load_is_one_error():
+    def load():
+        raise CwlibError("no model")
+
+    with pytest.raises(CwlibError, match="no model"):
+        next(workers.started(load, range(9), 2))
+
+
+def test_processes_do_not_outlive_a_killed_command():
+    script = "import os, cwlib.workers as w; f = w.started(lambda: str, range(9), 3); next(f)"
+    # The pipe stays open, and this waits, for as long as any worker lives.
+    done = subprocess.run(
+        [sys.executable, "-c", f"{script}; os.kill(os.getpid(), 9)"],
+        capture_output=True,
+        timeout=60,
+    )
+    assert done.returncode == -9
 
 
 def test_files_overlap_and_come_back_in_order(tmp_path, threads):
@@ -56,7 +102,7 @@ def test_files_overlap_and_come_back_in_order(tmp_path, threads):
         pair.wait()
         return file, torch.get_num_threads()
 
-    found = [future.result() for future in workers.started(work, files, CPU)]
+    found = [future.result() for future in workers.started(lambda: work, files)]
     assert found == [(file, 1) for file in files]
     with ThreadPoolExecutor(1) as later:
         assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
@@ -65,7 +111,7 @@ def test_files_overlap_and_come_back_in_order(tmp_path, threads):
 def test_stopping_early_leaves_the_rest_unstarted(photo, threads):
     threads(2)
     seen = []
-    futures = workers.started(seen.append, [photo] * 100, CPU)
+    futures = workers.started(lambda: seen.append, [photo] * 100)
     next(futures).result()
     futures.close()
     assert 1 <= len(seen) <= 3

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from cwlib.baselines.layers import Positions, TransformerDecoder, shifted
+from cwlib.method import uniform
 from cwlib.slot_method import SlotMethod
 
 HIDDEN = 1024
@@ -57,9 +58,8 @@ class DinosaurMlp(SlotMethod):
     def loss(self, features: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """The mean squared error of (B, h, w, D) features, at ``patches`` random positions."""
         parts = self.parts(features)
-        chosen = torch.randperm(parts.shape[1], generator=generator)[
-            : self.settings.patches or None
-        ]
+        order = uniform(parts.shape[1:2], generator, parts).argsort()
+        chosen = order[: self.settings.patches or None]
         positions = self.positions(*features.shape[1:3])[chosen]
         return mse_loss(self(self.slots(parts, generator), positions)[0], parts[:, chosen])
 

@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy, mse_loss
 
 from cwlib.baselines import layers
 from cwlib.errors import CwlibError
+from cwlib.method import uniform
 from cwlib.slot_method import SlotMethod
 
 PATCH = 4
@@ -21,6 +22,7 @@ class Slate(SlotMethod):
     """
 
     reads = "pixels"
+    temperature: Tensor
 
     def build(self) -> None:
         channels = self.settings.channels
@@ -54,11 +56,13 @@ class Slate(SlotMethod):
         self.build_slots(width)
         self.decoder = layers.TransformerDecoder(width)
         self.predict = nn.Linear(width, vocabulary, bias=False)
+        self.register_buffer("temperature", torch.ones(()), persistent=False)
 
-    def temperature(self) -> float:
-        """The Gumbel softmax's, which falls from 1 to 0.1 over six times the warm-up."""
-        done = min(1, self.step / max(6 * self.settings.warmup, 1))
-        return 0.55 + 0.45 * math.cos(math.pi * done)
+    def before_step(self, step: int) -> None:
+        """The Gumbel softmax's temperature falls from 1 to 0.1 over six times the warm-up."""
+        super().before_step(step)
+        done = min(1, step / max(6 * self.settings.warmup, 1))
+        self.temperature.fill_(0.55 + 0.45 * math.cos(math.pi * done))
 
     def embed(self, tokens: Tensor) -> Tensor:
         """(B, h, w) tokens to (B, N, D), with their positions."""
@@ -74,13 +78,8 @@ class Slate(SlotMethod):
         """The VAE's squared error plus the tokens' cross-entropy, each summed over an image."""
         images = layers.channels_first(pixels)
         logits = self.tokenise(images).float()
-        # Drawn on the device, since there is a number for every token at every position.
-        seed = int(torch.randint(2**62, (), generator=generator))
-        noise = torch.empty_like(logits).exponential_(
-            generator=torch.Generator(logits.device).manual_seed(seed)
-        )
-        noisy = logits - noise.clamp_min_(1e-20).log_()
-        painted = self.paint((noisy / self.temperature()).softmax(dim=1))
+        noisy = logits - uniform(logits.shape, generator, logits).log_().neg_().log_()
+        painted = self.paint((noisy / self.temperature).softmax(dim=1))
         tokens = noisy.argmax(dim=1)
         embedded = self.embed(tokens)
         slots, _ = self.bind(images, embedded, generator)

@@ -4,12 +4,13 @@ import argparse
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from cwlib import records
-from cwlib.benchmark import methods, processes, steps
+from cwlib.benchmark import methods, processes, speed_ups, steps
 from cwlib.benchmark.harness import Bench, Row
 from cwlib.errors import CwlibError
 
@@ -24,7 +25,14 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "commands": processes.commands,
     "interfaces": processes.interfaces,
     "runs": processes.runs,
+    "speed-ups": speed_ups.each_off,
 }
+
+
+@contextmanager
+def _bench(**options: Any) -> Iterator[Bench]:
+    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, CWLIB_CACHE=scratch):
+        yield Bench(Path(scratch), **options)
 
 
 def run(folder: Path, groups: Sequence[str] = (), **options: Any) -> list[dict[str, Any]]:
@@ -38,8 +46,7 @@ def run(folder: Path, groups: Sequence[str] = (), **options: Any) -> list[dict[s
     if unknown := sorted(set(groups) - GROUPS.keys()):
         raise CwlibError(f"There is no benchmark {unknown[0]!r}; there are {', '.join(GROUPS)}.")
     found = []
-    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, CWLIB_CACHE=scratch):
-        bench = Bench(Path(scratch), **options)
+    with _bench(**options) as bench:
         for group in groups or GROUPS:
             if not (path := folder / f"{group}-{bench.name}.json").exists():
                 record = {"task": "benchmark", "group": group, **bench.description, "rows": []}
@@ -58,11 +65,16 @@ def main() -> None:
     add("--out", type=Path, default=Path("book/records/speed"), help="default: %(default)s")
     add("--photos", help="a folder of photographs; by default, generated scenes")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    arguments = parser.parse_args()
+    add("--size", type=int, default=224, help="side of ViT-S/8's input; default: %(default)s")
+    add("--scale", type=float, default=1.0, help="multiplies every count of images and steps")
+    add("--profile", type=Path, metavar="FILE", help="only write a training step's profile")
+    options = vars(parser.parse_args())
+    out, groups, profile = (options.pop(name) for name in ("out", "groups", "profile"))
     try:
-        found = run(
-            arguments.out, arguments.groups, photos=arguments.photos, device=arguments.device
-        )
+        if profile:
+            with _bench(**options) as bench:
+                profile.write_text(speed_ups.profile(bench), encoding="utf-8")
+        else:
+            print(f"{len(run(out, groups, **options))} records are in {out}")
     except CwlibError as error:
         parser.exit(1, f"{error}\n")
-    print(f"{len(found)} records are in {arguments.out}")

@@ -19,7 +19,7 @@ from safetensors.torch import save_file
 from cwlib import datasets, records
 from cwlib.backbone import Backbone
 from cwlib.datasets import Sample
-from cwlib.devices import untested_paths
+from cwlib.devices import speed_ups
 from cwlib.graphs import FIRST_CALLS
 from cwlib.settings import Settings
 
@@ -94,13 +94,14 @@ class Bench:
         """What a record says of this run."""
         options = {"size": self.size, "repeats": self.repeats, "scale": self.scale}
         images = "photographs" if self.photos else "generated scenes"
-        untested = {"untested paths": True} if untested_paths(self.backbone.device) else {}
-        return {"images": images, **untested, **options}
+        return {"images": images, **options}
 
     @property
     def name(self) -> str:
         """A digest of the description and the hardware."""
-        text = repr([self.description, records.hardware(self.backbone)])
+        text = repr(
+            [self.description, records.hardware(self.backbone), *speed_ups(self.backbone.device)]
+        )
         return hashlib.sha256(text.encode()).hexdigest()[:10]
 
     def count(self, cpu: int, gpu: int | None = None) -> int:

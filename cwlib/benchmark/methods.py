@@ -40,8 +40,8 @@ def discovery(bench: Bench) -> Iterator[Row]:
     for recipe in ("slot-attention", "slate", "dinosaur", "dinosaur-mlp", "bo-qsa", "paper"):
         settings = _settings(bench, recipe, batch)
         model = create(settings, backbone.width).to(backbone.device)
-        step = stepper(bench, settings, backbone, replay=False)  # Only one of them has a graph.
-        peak, seconds = bench.peak_mib(step), bench.seconds(step, 3)
+        step = stepper(bench, settings, backbone)
+        peak, seconds = bench.peak_mib(step, bench.warm_up), bench.seconds(step, 3)
         del step  # This ends the run, and with it the allocator's setting for training.
         yield {
             "name": recipe,

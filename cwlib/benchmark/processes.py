@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +13,6 @@ from cwlib.benchmark.harness import LARGE, SMALL, Bench, Row, row
 from cwlib.benchmark.steps import MIB, RATE, pixels
 from cwlib.book import ROOT
 from cwlib.segmenter import Segmenter
-from cwlib.settings import preset
 
 # A child's peak starts from its parent's, so a small parent stands between.
 GAUGE = """
@@ -43,6 +43,12 @@ def _folder(bench: Bench, count: int, size: tuple[int, int] = SMALL) -> str:
     return str(bench.samples(count, size)[0].source.parent)  # type: ignore[union-attr]
 
 
+def command(bench: Bench, name: str, count: int, size: tuple[int, int] = SMALL) -> float:
+    """The seconds that ``cwlib segment`` or ``cwlib foreground`` takes on so many photographs."""
+    options = "--device", bench.device, "--out", tempfile.mkdtemp(dir=bench.scratch)
+    return measure("-m", "cwlib", name, *options, _folder(bench, count, size))[0]
+
+
 def commands(bench: Bench) -> Iterator[Row]:
     """The default models, beside a bare float32 pass of ViT-S/8. Each process is timed once."""
     # At the batch that suits it best.
@@ -51,13 +57,11 @@ def commands(bench: Bench) -> Iterator[Row]:
     call = partial(Segmenter(device=bench.device), bench.samples(1)[0].image())
     yield row("Segmenter, once loaded", RATE, 1 / bench.seconds(call), bare)
     yield row("cwlib --help", "seconds", measure("-m", "cwlib", "--help")[0])
-    for name, many in (("segment", bench.count(100)), ("foreground", bench.count(30))):
-        command = "-m", "cwlib", name, "--device", bench.device, "--out", bench.scratch / name
-        yield row(f"cwlib {name}, 1 photo", "seconds", measure(*command, _folder(bench, 1))[0])
-        seconds, _ = measure(*command, _folder(bench, many))
-        yield row(f"cwlib {name}, {many} photos", RATE, many / seconds, bare)
+    for name, many in (("segment", bench.count(100, 2000)), ("foreground", bench.count(30, 500))):
+        yield row(f"cwlib {name}, 1 photo", "seconds", command(bench, name, 1))
+        yield row(f"cwlib {name}, {many:,} photos", RATE, many / command(bench, name, many), bare)
         few = bench.count(12)
-        seconds, _ = measure(*command, _folder(bench, few, LARGE))
+        seconds = command(bench, name, few, LARGE)
         yield row(f"cwlib {name}, {few} photos of 12 megapixels", RATE, few / seconds)
 
 
@@ -76,15 +80,12 @@ def interfaces(bench: Bench) -> Iterator[Row]:
 
 
 def runs(bench: Bench) -> Iterator[Row]:
-    """Training from JPEG files with an empty cache. A CPU runs only the small views."""
+    """Training from JPEG files with an empty cache. A CPU runs only small views."""
     small = bench.settings.replace(size=16, train_size=16, views=1, steps=bench.count(80))
     cases = [(bench.count(images), small) for images in (1_000, 10_000)]
     if bench.gpu:
-        cases.append(
-            (bench.count(10_000), bench.settings.replace(views=1, steps=bench.count(10_000)))
-        )
-        changes = {"weights": bench.settings.weights, "steps": bench.count(500)}
-        cases.append((bench.count(10_000), preset("peekaboo").replace(**changes)))
+        full = bench.settings.replace(views=1, steps=bench.count(10_000))
+        cases = [(bench.count(10_000), full)]
     for images, settings in cases:
         os.environ["CWLIB_CACHE"] = str(bench.scratch / f"cache-{images}-{hash(settings)}")
         seconds, peak = measure(

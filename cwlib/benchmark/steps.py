@@ -17,7 +17,7 @@ from cwlib.benchmark.harness import Bench, Row, row
 from cwlib.benchmark.scipy_solver import bilateral_solve
 from cwlib.bilateral import BilateralSolver
 from cwlib.cache import render
-from cwlib.devices import autocast
+from cwlib.devices import autocast, speed_ups
 from cwlib.images import View
 from cwlib.method import create
 from cwlib.segmenter import Segmenter
@@ -32,17 +32,13 @@ def pixels(bench: Bench, count: int, size: int | None = None) -> np.ndarray:
     return render([(sample, View(size or bench.size)) for sample in bench.samples(count)])
 
 
-def stepper(
-    bench: Bench, settings: Settings, backbone: Backbone, replay: bool = True
-) -> Callable[[], Tensor]:
+def stepper(bench: Bench, settings: Settings, backbone: Backbone) -> Callable[[], Tensor]:
     """Takes one more step of training on each call, as users' runs do, reading its inputs too."""
     run = Run(create(settings, backbone.width).to(backbone.device), backbone.dtype)
     # Enough that the features cannot stay in a GPU's cache from one step to the next.
     samples = bench.samples(settings.batch_size * (8 if bench.gpu else 1))
     batches, numbers = Batches(samples, backbone, run.model, progress=False), range(settings.steps)
-    if replay or not run.replays:
-        return partial(next, run.steps(batches, numbers))
-    return partial(next, (run.step(number, batches.step(number)) for number in numbers))
+    return partial(next, run.steps(batches, numbers))
 
 
 def _plain_stepper(bench: Bench, batch: int) -> Callable[[], Tensor]:
@@ -58,9 +54,9 @@ def training(bench: Bench) -> Iterator[Row]:
     short = bench.settings.replace(steps=10_000)
     cached = short.replace(batch_size=large, views=1)
     cases = {"Fresh views": short.replace(batch_size=small), "Cached features": cached}
-    if bench.gpu:
+    if "compile" in speed_ups(bench.backbone.device):
         cases["Cached features, compiled"] = cached.replace(steps=COMPILED_STEPS)
-    else:
+    if not bench.gpu:
         # Only a CPU stores targets, and how sparse they are depends on real weights.
         trained = {"backbone": "vit_small_patch16_224.dino", "weights": ""}
         cases["Cached features, DINO S/16 at twice the size"] = cached.replace(
@@ -71,7 +67,7 @@ def training(bench: Bench) -> Iterator[Row]:
             bench.backbone if settings.weights else Backbone.of(settings, device=bench.device)
         )
         # A burst outlasts the batches that workers have ready, so decoding must keep up.
-        seconds = bench.seconds(stepper(bench, settings, backbone), burst=bench.count(1, 50))
+        seconds = bench.seconds(stepper(bench, settings, backbone), burst=bench.count(1, 30))
         yield row(
             f"{name}, batch {settings.batch_size}", RATE, settings.batch_size / seconds, plain
         )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, scaled_dot_product_attention
 
 from cwlib import kernels
+from cwlib.devices import speed_ups
 from cwlib.fast import tiles
 
 # With fewer, a GPU should be waiting for Python anyway, so no kernel is compiled. An estimate.
@@ -19,12 +20,16 @@ KERNEL_TOKENS = 4096
 class FusedViT:
     """Runs a timm ViT that :meth:`fits`, with its matrices cast once to the products' ``dtype``.
 
-    Call it under that format's autocast. The residual stream stays in float32. With the Triton
-    kernels, GELU rides on a matrix product, in its tanh form, which is within 0.0005 of the exact.
+    Call it under that format's autocast. The residual stream stays in float32.
+
+    Attributes:
+        tanh: Whether GELU rides on a matrix product, as it does on a GPU in bfloat16. It then has
+            its tanh form, which is within 0.0005 of the exact.
     """
 
     def __init__(self, vit: Any, dtype: torch.dtype) -> None:
         self.vit, self.dtype = vit, dtype
+        self.tanh = dtype == torch.bfloat16 and "gelu" in speed_ups(vit.pos_embed.device)
         self.layers = [
             [
                 _cast(b.attn.qkv, dtype),
@@ -56,11 +61,9 @@ class FusedViT:
         stream = vit.norm_pre(vit._pos_embed(vit.patch_embed(images))).float().contiguous()
         branch = torch.zeros_like(stream, dtype=self.dtype)
         add_and_norm: Any = _add_and_norm
-        widen = _widen
+        widen = _widen_at_once if self.tanh else _widen
         if stream[..., 0].numel() >= KERNEL_TOKENS and kernels.usable(stream):
             from cwlib.kernels.norms import add_and_norm
-
-            widen = _widen_at_once
         for index, (block, (qkv, out, wide, narrow)) in enumerate(
             zip(vit.blocks, self.layers, strict=True)
         ):

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cwlib.devices import untested_paths
+from cwlib.devices import speed_ups
 
 MAX_SLOTS = 32
 # Patches in a block, warps, and blocks in flight, for slot attention. The first that fits is used.
@@ -23,7 +23,10 @@ LEAST_SHARED = 99 * 1024
 
 
 def usable(features: Tensor, slots: int = 0) -> bool:
-    """Whether the kernels can take these (..., D) features, under the present autocast."""
+    """Whether the kernels can take these (..., D) features, under the present autocast.
+
+    With ``slots`` this asks about the head's kernels, and without about the backbone's.
+    """
     mixed = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.bfloat16
     if not (features.is_cuda and mixed) or features.requires_grad:
         return False
@@ -52,10 +55,8 @@ def streams(device: torch.device, width: int, slots: int) -> list[tuple[int, int
 
 @torch.compiler.assume_constant_result
 def _supported(device: torch.device, width: int, slots: int) -> bool:
-    if (
-        not (untested_paths(device) and _installed())
-        or torch.cuda.get_device_capability(device)[0] < 8
-    ):
+    wanted = ("kernels" if slots else "norms") in speed_ups(device)
+    if not (wanted and _installed()) or torch.cuda.get_device_capability(device)[0] < 8:
         return False
     return not slots or (slots <= MAX_SLOTS and bool(streams(device, width, slots)))
 
