@@ -5,7 +5,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 SCALE ?= book
 INSTALLED := $(VENV)/.cwlib-installed
 
-.PHONY: experiments book notebooks html test lint install
+.PHONY: gpu gpu-import experiments book notebooks html test lint install
 
 book: notebooks ## Execute the chapters and write _build/html/index.html
 	$(MAKE) html
@@ -15,6 +15,12 @@ notebooks: $(INSTALLED)
 
 experiments: $(INSTALLED) ## Every run, or those that start with ONLY; SCALE=paper is full size
 	python -m cwlib.book.run --scale $(SCALE) $(ONLY)
+
+gpu: $(INSTALLED) ## Test, time and train on a GPU, into runs/gpu and the book; ONLY picks parts or jobs
+	python -m cwlib.book.gpu $(ONLY)
+
+gpu-import: $(INSTALLED) ## Put the records of another machine's runs/gpu, given as FROM, in the book
+	python -m cwlib.book.gpu --import "$(or $(FROM),$(error Give the folder as FROM=...))"
 
 # Sphinx skips unchanged pages, so only a clean build reports every warning.
 html: $(INSTALLED)

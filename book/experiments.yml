@@ -1,5 +1,5 @@
-# Every run behind the book, by name: its notebook, and its parameters at the book's scale and at
-# the papers'. `make experiments` runs the first, and `make experiments SCALE=paper` the second.
+# Every run behind the book, by name: its notebook, and its parameters at each scale. `book` is for
+# a CPU, `gpu` is for minutes on an H100, and `paper` is the papers' own: make experiments SCALE=...
 # Names that start with a dot hold shared values.
 .small: &small
   backbone: vit_small_patch16_224.dino
@@ -129,3 +129,46 @@ speed:
   notebook: speed
   book: {photos: photos}
   paper: {}
+
+# The gpu scale, most valuable first. `make gpu` gives each run a process, several at a time.
+.gpu: &gpu
+  backbone: vit_small_patch16_224.dino
+  size: 224
+  views: 4
+  train_on: folder:photos voc:train coco:train
+  seeds: 1
+.rival: &rival {<<: *gpu, steps: 8000, batch_size: 64, stages: 3, changes: {warmup: 500}, figures: false}
+.on-pixels: &on-pixels {size: 64, train_size: 64, channels: 32, learning_rate: 0.001}
+.painter: &painter {<<: *rival, each: {slot-attention: *on-pixels, slate: *on-pixels, bo-qsa: *on-pixels}}
+.shapes: &shapes {<<: *painter, dataset: scenes, train_on: "scenes:large", protocols: standard}
+.voc: &voc {<<: *gpu, steps: 5000, backbones: {}}
+.coco: &coco {<<: *voc, dataset: coco}
+.hiding: &hiding {tests: "ecssd:test voc:val", backbone: vit_small_patch16_224.dino, size: 448}
+
+discovery-long:
+  notebook: discovery
+  gpu: {photos: photos, backbone: vit_small_patch16_224.dino, size: 448, views: 8, steps: 40000, stages: 5}
+comparison-voc-dinosaur: {notebook: comparison, gpu: {<<: *rival, methods: paper dinosaur}}
+comparison-voc-mlp: {notebook: comparison, gpu: {<<: *rival, methods: dinosaur-mlp}}
+comparison-scenes-slot-attention: {notebook: comparison, gpu: {<<: *shapes, methods: slot-attention}}
+comparison-scenes-slate: {notebook: comparison, gpu: {<<: *shapes, methods: slate}}
+comparison-scenes-bo-qsa: {notebook: comparison, gpu: {<<: *shapes, methods: bo-qsa}}
+comparison-voc-slot-attention: {notebook: comparison, gpu: {<<: *painter, methods: slot-attention}}
+comparison-voc-slate: {notebook: comparison, gpu: {<<: *painter, methods: slate}}
+comparison-voc-bo-qsa: {notebook: comparison, gpu: {<<: *painter, methods: bo-qsa}}
+ablation-voc-full: {notebook: ablation, gpu: {<<: *voc, only: Full}}
+ablation-voc-walks: {notebook: ablation, gpu: {<<: *voc, only: only}}
+ablation-voc-temperature: {notebook: ablation, gpu: {<<: *voc, only: Temperature}}
+ablation-voc-slots: {notebook: ablation, gpu: {<<: *voc, only: slots}}
+ablation-voc-threshold: {notebook: ablation, gpu: {<<: *voc, only: Threshold}}
+ablation-voc-reconstruction: {notebook: ablation, gpu: {<<: *voc, only: reconstruction}}
+ablation-coco-full: {notebook: ablation, gpu: {<<: *coco, only: Full}}
+ablation-coco-walks: {notebook: ablation, gpu: {<<: *coco, only: only}}
+ablation-coco-temperature: {notebook: ablation, gpu: {<<: *coco, only: Temperature}}
+ablation-coco-slots: {notebook: ablation, gpu: {<<: *coco, only: slots}}
+ablation-coco-threshold: {notebook: ablation, gpu: {<<: *coco, only: Threshold}}
+finetune-voc:
+  notebook: finetune
+  gpu: {<<: *gpu, steps: 1000, batch_size: 64, changes: {warmup: 100}, ema: 0.99}
+peekaboo-fresh: {notebook: peekaboo, gpu: {<<: *hiding, only: "Random start, as released"}}
+peekaboo-found: {notebook: peekaboo, gpu: {<<: *hiding, only: "FOUND's start, no hidden branch"}}

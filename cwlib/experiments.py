@@ -136,7 +136,8 @@ class Experiment:
     def run(self) -> Run:
         """The finished run. Training starts, or resumes, when this is first needed."""
         checkpoint = self.runs / f"{self.name}.checkpoint"
-        if self.earlier and not any(distributed.gather([checkpoint.exists()])) and self.earlier.run:
+        if self.earlier and not any(distributed.gather([checkpoint.exists()])):
+            _ = self.earlier.model  # Its training leaves the checkpoint.
             with atomic(checkpoint) as scratch:
                 shutil.copy(self.runs / f"{self.earlier.name}.checkpoint", scratch)
         return train(self.settings, self.training.samples, self.backbone, checkpoint=checkpoint)
@@ -176,7 +177,8 @@ class Experiment:
             losses = np.array(self.run.losses)
             spans = np.array_split(np.arange(len(losses)), min(len(losses), 100))
             means = {int(span[-1]) + 1: round(losses[span].mean(), 5) for span in spans}
-            return {"training_seconds": round(self.run.seconds, 1), "losses": means}
+            seconds, used = round(self.run.seconds, 1), self.run.speed_ups
+            return {"training_seconds": seconds, "losses": means, "speed-ups": used}
 
         return self._once(f"training-{self.name}", {"task": "training"}, measure)
 
@@ -213,7 +215,8 @@ def discover(experiments: Sequence[Experiment], test: Split, protocol: str) -> l
 
     def evaluate(chosen: Sequence[Experiment]) -> dict[Any, dict[str, float]]:
         def predict(case: protocols.Case) -> dict[Any, np.ndarray]:
-            masks = (e.model.masks_of(case.features, case.image) for e in chosen)
+            # Enlarging waits for its device three times, and on a shared GPU each wait is long.
+            masks = (e.model.masks_of(case.features, case.image).cpu() for e in chosen)
             return {(n, "Slots"): to_labels(soft, case.image.size) for n, soft in enumerate(masks)}
 
         size = chosen[0].settings.size

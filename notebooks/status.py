@@ -21,14 +21,14 @@ import pandas as pd
 
 from cwlib.book import check_parameters, display, results, run
 from cwlib.book.display import Markup
-from cwlib.book.verdicts import Outcome, judge
+from cwlib.book.verdicts import Outcome, judge, timed
 
 check_parameters(In)
 
 # %% tags=["remove-cell", "nbval-check-output"]
 compared = results.last_stage(results.scores("comparison"))
 compared["Method"] = compared["recipe"].map(results.METHODS).fillna(compared["Method"])
-longer = results.scores("discovery").query("Method == 'Cyclic Walks'")
+longer = results.last_stage(results.scores("discovery")).query("Method == 'Cyclic Walks'")
 compared = pd.concat([longer, compared[compared["dataset"] != "scenes"]], ignore_index=True)
 two = results.saliency("extraction").query("Method == 'Oracle'")
 two = two.assign(Method=two["recipe"].replace(results.METHODS))
@@ -46,16 +46,6 @@ def gallery(claim, like, drawn):
 
 def diagram(claim):
     return Outcome(claim, "Redrawn.", "reproduced")
-
-
-def timed(claim, group, task, ours):
-    rows = results.timings(group)
-    rows = rows[rows["Hardware"] == rows["Hardware"].iloc[-1]].set_index("name")
-    rates = rows[task].rename(results.METHODS)
-    text = f"On {rows['Hardware'].iloc[0]}, images a second in {task}: "
-    text += ", ".join(f"{name} {rate:.1f}" for name, rate in rates.items())
-    holds = "reproduced" if ours(rows) else "differs"
-    return Outcome(claim, f"{text}.", holds if "NVIDIA" in text else "stand-in only")
 
 
 table_1 = judge("Table 1", two, "IoU", "Cyclic Walks", enough_steps)

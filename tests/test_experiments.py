@@ -86,8 +86,9 @@ def test_the_ladder_experiment(tmp_path):
 
 
 def test_the_speed_experiment(tmp_path):
-    # One group cannot be made small, since `cwlib train` always computes 256 views.
-    groups = benchmark.GROUPS.keys() - {"interfaces"}
+    # One group cannot be made small, since `cwlib train` always computes 256 views, and
+    # one has rows only on a GPU.
+    groups = benchmark.GROUPS.keys() - {"interfaces", "speed-ups"}
     found = execute("speed", tmp_path, groups=" ".join(groups), size=32, repeats=1, scale=0.01)
     assert {record["group"] for record in found if record["rows"]} == groups
 
@@ -141,7 +142,7 @@ def test_the_protocol_experiment(tmp_path, tiny):
     assert record["scores"]["One segment"]["3 Classes"] > 0
 
 
-@pytest.mark.parametrize("scale", ["book", "paper"])
+@pytest.mark.parametrize("scale", ["book", "gpu", "paper"])
 def test_the_plan_sets_only_parameters_that_exist(scale):
     for notebook, parameters in run.plan(scale).values():
         known = papermill.inspect_notebook(ROOT / f"book/experiments/{notebook}.ipynb")

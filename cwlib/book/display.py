@@ -104,8 +104,8 @@ def measured(name: str, rows: pd.DataFrame, by: Sequence[str], columns: Sequence
     The input and the budget go in the caption if all rows share them, and otherwise in columns.
     """
     blocks = []
-    for (images, protocol, trained), part in rows.groupby(
-        ["Images", "Protocol", "trained on"], sort=False
+    for (images, protocol, trained, gpu), part in rows.groupby(
+        ["Images", "Protocol", "trained on", "GPU"], sort=False
     ):
         varied = [column for column in ("Input", "Budget") if part[column].nunique() > 1]
         shared = [
@@ -118,6 +118,7 @@ def measured(name: str, rows: pd.DataFrame, by: Sequence[str], columns: Sequence
         spread = f"mean and standard deviation of {'the' if 'Seeds' in varied else seeds} seeds"
         spread = "one seed" + " a row" * ("Seed" in by) if seeds == 1 else spread
         facts = [f"{images}, {protocol} protocol", *shared, f"{trained:,} training images", spread]
+        facts += [gpu] * bool(gpu)
         present = [column for column in columns if column in part and part[column].notna().any()]
         frame = results.over_seeds(part, [*by, *varied], present)
         blocks.append(
@@ -127,7 +128,7 @@ def measured(name: str, rows: pd.DataFrame, by: Sequence[str], columns: Sequence
 
 
 def timed(name: str, rows: pd.DataFrame, caption: str) -> None:
-    """Glue :func:`cwlib.book.results.timings` as a tab for each machine, the latest first."""
+    """Glue :func:`cwlib.book.results.timings` as a tab for each machine, the last first."""
     tabs = [
         f"::::{{tab-item}} {_text(machine)}\n:sync: {machine}\n\n"
         f":::{{table}} **Measured**. {caption}\n"

@@ -8,6 +8,7 @@ import pandas as pd
 
 from cwlib import records
 from cwlib.book import RECORDS, ROOT
+from cwlib.devices import SPEED_UPS
 from cwlib.experiments import key
 from cwlib.settings import Settings
 
@@ -79,9 +80,19 @@ def scores(experiment: str, task: str = "discovery", repeats: bool = False) -> p
             "Images": f"{name} {test['split']} ({test['images']:,})",
             "Protocol": record["protocol"],
             "precision": record["hardware"]["precision"],
+            "GPU": gpu(record),
+            "views seen": settings["steps"] * settings["batch_size"],
         }
         rows += [common | {"Method": method} | row for method, row in record["scores"].items()]
     return pd.DataFrame(rows)
+
+
+def gpu(record: dict[str, Any]) -> str:
+    """The name of the GPU that made a record; empty for a CPU."""
+    name = record["hardware"].get("device", "")
+    # Records from before 0.5.0 have no device type.
+    known = re.search("NVIDIA|Tesla|Quadro|GeForce|TITAN|GRID|Instinct", name)
+    return name if record.get("device type", "cuda" if known else "cpu") == "cuda" else ""
 
 
 def _input(settings: dict[str, Any]) -> str:
@@ -126,20 +137,32 @@ def at_book_scale(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def timings(*groups: str) -> pd.DataFrame:
-    """The benchmark's rows for some groups, with the ``Hardware`` that each was timed on."""
+    """The benchmark's rows for some groups, with the ``Hardware`` that each was timed on.
+
+    The machines come in rising order of interest: CPUs, GPUs with speed-ups ``off``, other GPUs.
+    """
     rows = [
-        row | {"Hardware": _hardware(record), "group": record["group"]}
+        row | _hardware(record) | {"group": group}
         for group in groups
         for record in load("speed", "benchmark")
         if record["group"] == group
         for row in record["rows"]
     ]
-    return pd.DataFrame(rows)
+    return pd.DataFrame(sorted(rows, key=lambda row: (bool(row["GPU"]), not row["off"])))
 
 
-def _hardware(record: dict[str, Any]) -> str:
-    text = "{device}, {threads} threads, {precision}".format(**record["hardware"])
-    return text + ", with the untested paths" * record.get("untested paths", False)
+def _hardware(record: dict[str, Any]) -> dict[str, Any]:
+    if not (name := gpu(record)):
+        text = "{device}, {threads} threads, {precision}".format(**record["hardware"])
+        return {"Hardware": text, "GPU": "", "off": []}
+    on = record.get("speed-ups", SPEED_UPS if record.get("untested paths") else ())
+    off = [speed_up for speed_up in SPEED_UPS if speed_up not in on]
+    without = f", without {', '.join(off) if on else 'the speed-ups'}" if off else ""
+    return {
+        "Hardware": f"{name}, {record['hardware']['precision']}{without}",
+        "GPU": name,
+        "off": off,
+    }
 
 
 def first_run(experiment: str, task: str = "discovery") -> pd.DataFrame:

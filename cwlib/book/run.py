@@ -1,23 +1,25 @@
 """Run the experiments in ``book/experiments.yml``: ``python -m cwlib.book.run [NAME...]``."""
 
 import argparse
+import json
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import papermill
 import yaml
 
-from cwlib.book import ROOT
+from cwlib.book import ROOT, given
 from cwlib.errors import CwlibError
 
 PLAN = ROOT / "book/experiments.yml"
+SHARED = "device", "records", "runs"
 
 
 def plan(scale: str, names: Sequence[str] = (), file: Path = PLAN) -> dict[str, tuple[str, Any]]:
-    """The notebook and parameters of each run at a scale, or of those that start with ``names``."""
+    """The notebook and parameters of each run at a scale, or of those that ``names`` choose."""
     try:
         entries = yaml.safe_load(file.read_bytes())
         runs = {k: (v["notebook"], v[scale]) for k, v in entries.items() if scale in v}
@@ -26,34 +28,66 @@ def plan(scale: str, names: Sequence[str] = (), file: Path = PLAN) -> dict[str, 
     for name in names:
         if not any(run.startswith(name) for run in runs):
             raise CwlibError(f"There is no {name!r} at this scale; there are {', '.join(runs)}.")
-    return {name: run for name, run in runs.items() if name.startswith(tuple(names or [""]))}
+    starts = tuple(name for name in names or [""] if name not in runs)
+    return {name: run for name, run in runs.items() if name in names or name.startswith(starts)}
+
+
+def in_python(notebook: Path, parameters: dict[str, Any]) -> None:
+    """Run a notebook's cells in this process, with its parameters set as papermill sets them."""
+    sources = []
+    for cell in json.loads(notebook.read_bytes())["cells"]:
+        if cell["cell_type"] == "code":
+            sources.append("".join(cell["source"]))
+        if "parameters" in cell["metadata"].get("tags", ()):
+            lines = (f"{name} = _given[{name!r}]" for name in parameters)
+            sources.append("\n".join(["# Parameters", *lines, ""]))
+    names = {"In": sources, "_given": parameters}
+    for number, source in enumerate(sources, 1):
+        exec(compile(source, f"<cell {number} of {notebook.name}>", "exec"), names)
+
+
+def _execute(name: str, notebook: Path, parameters: dict[str, Any], plain: bool) -> str | None:
+    """Why a run failed, if it did."""
+    if plain:
+        try:
+            in_python(notebook, parameters)
+        except Exception as error:
+            traceback.print_exc()
+            return str(error) or repr(error)
+        return None
+    import papermill
+
+    rank = int(os.environ.get("RANK", 0))
+    Path("runs").mkdir(exist_ok=True)
+    result = f"runs/{name}{f'-{rank}' if rank else ''}.ipynb"
+    try:
+        papermill.execute_notebook(
+            notebook, result, parameters, progress_bar=False, stderr_file=sys.stderr
+        )
+    except papermill.PapermillExecutionError as error:
+        if error.ename == "KeyboardInterrupt":
+            raise KeyboardInterrupt from None
+        return f"{error.evalue} See {result}."
+    return None
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run each in turn. One that fails, as for a missing dataset, does not stop the rest."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")
-    parser.add_argument("--scale", choices=["book", "paper"], default="book")
-    parser.add_argument("--plan", type=Path, default=PLAN, help="another file like the book's")
+    add = (parser := argparse.ArgumentParser(description=__doc__)).add_argument
+    add("names", nargs="*", metavar="NAME", help="default: all")
+    add("--scale", choices=["book", "gpu", "paper"], default="book")
+    add("--plan", type=Path, default=PLAN, help="another file like the book's")
+    add("--plain", action="store_true", help="run without Jupyter, and keep no notebook")
+    for name in SHARED:
+        add(f"--{name}", help="sets this parameter of each notebook")
     arguments = parser.parse_args(argv)
     runs, failed = plan(arguments.scale, arguments.names, arguments.plan), []
-    Path("runs").mkdir(exist_ok=True)
+    changes = given(**{name: getattr(arguments, name) for name in SHARED})
     for name, (notebook, parameters) in runs.items():
         print(name, flush=True)
-        source, result = (
-            f"book/experiments/{notebook}.ipynb",
-            f"runs/{name}-{arguments.scale}.ipynb",
-        )
-        if rank := int(os.environ.get("RANK", 0)):
-            result = result.replace(".ipynb", f"-{rank}.ipynb")
-        try:
-            papermill.execute_notebook(
-                ROOT / source, result, parameters, progress_bar=False, stderr_file=sys.stderr
-            )
-        except papermill.PapermillExecutionError as error:
-            if error.ename == "KeyboardInterrupt":
-                return 130
-            print(f"{name}: {error.evalue} See {result}.", file=sys.stderr)
+        source, title = ROOT / f"book/experiments/{notebook}.ipynb", f"{name}-{arguments.scale}"
+        if cause := _execute(title, source, parameters | changes, arguments.plain):
+            print(f"{name}: {cause}", file=sys.stderr)
             failed.append(name)
     print(f"{len(runs) - len(failed)} of {len(runs)} finished.", *failed, sep="\nFailed: ")
     return int(bool(failed))
@@ -64,3 +98,5 @@ if __name__ == "__main__":
         sys.exit(main())
     except CwlibError as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,5 +1,6 @@
 """Sets each claim of the papers beside the records, and gives a verdict by a fixed rule."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pandas as pd
@@ -63,13 +64,25 @@ def judge(
     verdict = "reproduced" if (gaps.abs() <= TOLERANCE).all() else "differs"
     best = full if len(gaps) else rows
     best = best[best["Method"].isin(names)] if best["Method"].isin(names).any() else best
+    # A mean over runs of several lengths would describe none of them.
+    longest = best.groupby(["Images", "Protocol", "Method"])["views seen"].transform("max")
+    settings = ["Images", "Protocol", "Input", "Budget"]
     sentences = [
-        f"{images}, {name} protocol, {given}, {part['Budget'].dropna().iloc[0]}: "
-        f"{_list(part, score, names)}."
-        for (images, name, given), part in best.groupby(["Images", "Protocol", "Input"], sort=False)
-        if part["Budget"].notna().any()
+        "{}, {} protocol, {}, {}: {}.".format(*setting, _list(part, score, names))
+        for setting, part in best[best["views seen"] == longest].groupby(settings, sort=False)
     ]
     return Outcome(claimed, " ".join(sentences), verdict if len(gaps) else "stand-in only")
+
+
+def timed(claim: str, group: str, task: str, holds: Callable[[pd.DataFrame], bool]) -> Outcome:
+    """Judge a claim about speed, which only a GPU can settle, on the benchmark's best machine."""
+    rows = results.timings(group)
+    machine = rows.iloc[-1]
+    rows = rows[rows["Hardware"] == machine["Hardware"]].drop_duplicates("name", keep="last")
+    rates = (rows := rows.set_index("name"))[task].rename(results.METHODS)
+    text = ", ".join(f"{name} {rate:,.1f}" for name, rate in rates.items())
+    verdict = ("reproduced" if holds(rows) else "differs") if machine["GPU"] else "stand-in only"
+    return Outcome(claim, f"On {machine['Hardware']}, images a second in {task}: {text}.", verdict)
 
 
 def _list(rows: pd.DataFrame, column: str, order: list[str]) -> str:

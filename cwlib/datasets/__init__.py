@@ -17,9 +17,10 @@ from cwlib.errors import CwlibError
 
 __all__ = ["IGNORE", "Sample", "Truth", "coco", "data_root", "folder", "load", "scenes", "voc"]
 
-_SCENES = {"train": (96, 0), "val": (24, 1)}
+_SCENES = {"train": (96, 0), "val": (24, 1), "large": (1024, 2)}
 LOADERS: dict[str, Callable[[str, str | Path | None], list[Sample]]] = {
     "scenes": lambda split, _: scenes(*pick("scenes", split, _SCENES)),
+    "folder": lambda name, root: folder(data_root(root) / name),
     "voc": voc,
     "coco": coco,
     "cocostuff27": partial(cocostuff, 27),

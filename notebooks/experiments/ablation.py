@@ -25,8 +25,6 @@ records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
 
 # %%
-from itertools import groupby
-
 from cwlib.book import check_parameters
 from cwlib.book.study import Study, means
 from cwlib.experiments import Split, discover
@@ -57,8 +55,8 @@ training, test = Split.join(Split.each(train_on, data)), Split.load(dataset, "va
 
 # %%
 found = []
-for _, group in groupby(recipes.items(), lambda entry: (entry[1].backbone, entry[1].weights)):
-    experiments = study.experiments(dict(group), training, range(seeds))
+for name, settings in recipes.items():
+    experiments = study.experiments({name: settings}, training, range(seeds))
     for protocol in protocols.split():
         found += discover(experiments, test, protocol)
 means(found)

@@ -27,10 +27,8 @@ records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
 
 # %%
-import matplotlib.pyplot as plt
-
 from cwlib.baselines import kmeans_masks, one_segment
-from cwlib.book import check_parameters, galleries
+from cwlib.book import check_parameters
 from cwlib.book.study import Study, means
 from cwlib.experiments import Split, discover
 from cwlib.masks import to_labels
@@ -50,8 +48,9 @@ paper = study.settings("paper", dataset)
 
 
 def predict(case):
-    masks = {"k-means": kmeans_masks(case.features, paper.slots, paper.temperature)}
-    masks["One segment"] = one_segment(case.features)
+    features = case.features.cpu()
+    masks = {"k-means": kmeans_masks(features, paper.slots, paper.temperature)}
+    masks["One segment"] = one_segment(features)
     return {method: to_labels(soft, case.image.size) for method, soft in masks.items()}
 
 
@@ -60,15 +59,18 @@ found, finished = [untrained.discovery(predict, test, name) for name in protocol
 for recipe in methods.split():
     settings = study.settings(recipe, dataset).replace(**each.get(recipe, {}))
     for experiment in study.experiments({recipe: settings}, training, range(seeds)):
-        run = experiment.stages(stages)
-        finished.setdefault(recipe, run[-1])
-        for stage in run:
+        for stage in experiment.stages(stages):
             stage.curve()
-        found += [record for name in protocols.split() for record in discover(run, test, name)]
+            found += [discover([stage], test, name)[0] for name in protocols.split()]
+        finished.setdefault(recipe, stage)
 means(found)
 
 # %%
 if figures:
+    import matplotlib.pyplot as plt
+
+    from cwlib.book import galleries
+
     models = {recipe: experiment.model for recipe, experiment in finished.items()}
     galleries.discovery(models, untrained.backbone, test.samples)
     galleries.clustered(next(iter(models.values())), untrained.backbone, test.samples[:5])

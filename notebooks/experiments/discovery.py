@@ -17,6 +17,7 @@ size = None  # side of the images in pixels, in training and scoring
 views = None  # cached views of each image; 0 runs the backbone on fresh views
 slots = None
 steps = None
+stages = 1  # score after all of the steps, half of them, a quarter and so on
 seed = 0
 changes = {}  # any other settings, such as {"temperature": 0.3}
 device = "auto"  # auto, cpu, cuda or cuda:N
@@ -24,6 +25,7 @@ records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
 
 # %%
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -51,15 +53,17 @@ experiment = Experiment(folder, Path(runs), recipe, settings, frozen, training)
 
 
 # %%
-def predict(case):
+def predict(stage, case):
     masks = {
-        "Cyclic Walks": experiment.model.masks(case.features[None])[0],
-        "k-means": kmeans_masks(case.features, settings.slots, settings.temperature, seed),
-        "One segment": one_segment(case.features),
+        "Cyclic Walks": stage.model.masks(case.features[None])[0].cpu(),
+        "k-means": kmeans_masks(case.features.cpu(), settings.slots, settings.temperature, seed),
+        "One segment": one_segment(case.features.cpu()),
     }
     return {method: to_labels(soft, case.image.size) for method, soft in masks.items()}
 
 
-experiment.curve()
-results = {name: experiment.discovery(predict, test, name) for name in ("standard", "authors")}
+for stage in experiment.stages(stages):
+    stage.curve()
+    method = partial(predict, stage)
+    results = {name: stage.discovery(method, test, name) for name in ("standard", "authors")}
 pd.concat({name: pd.DataFrame(record["scores"]).T for name, record in results.items()}).round(1)

@@ -45,5 +45,9 @@ recipes = {
     "3-EMA": tuned.replace(ema=ema),
 }
 training, test = Split.join(Split.each(train_on, data)), Split.load(dataset, "val", data)
-experiments = study.experiments(recipes, training, range(seeds))
-means(record for name in protocols.split() for record in discover(experiments, test, name))
+found = []
+for name, settings in recipes.items():
+    experiments = study.experiments({name: settings}, training, range(seeds))
+    for protocol in protocols.split():
+        found += discover(experiments, test, protocol)
+means(found)

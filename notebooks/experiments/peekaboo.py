@@ -17,6 +17,7 @@ views = None  # cached views of each image; 0 runs the backbone on fresh views
 steps = None
 batch_size = None
 holes = None  # a folder of mask files, in place of the generated heavy holes
+only = None  # run only the variants whose names hold this text, without LOST and TokenCut
 seeds = 5
 changes = {}  # any other settings
 device = "auto"  # auto, cpu, cuda or cuda:N
@@ -51,6 +52,7 @@ recipes = {
     f"{start}, {name}": released.replace(seed_steps=seed_steps, **change)
     for start, seed_steps in {"Random start": 0, "FOUND's start": first_guess}.items()
     for name, change in ablations.items()
+    if (only or "") in f"{start}, {name}"
 }
 
 training, test_sets = Split.join(Split.each(train_on, data, images)), Split.each(tests, data)
@@ -90,7 +92,7 @@ SOLVED = (
 )
 for experiment in experiments:
     experiment.curve()
-experiments += study.experiments({"Untrained": released}, training, [0])
+experiments += study.experiments({} if only else {"Untrained": released}, training, [0])
 means(
     record
     for test in test_sets
