@@ -39,6 +39,7 @@ parts:
           - file: book/experiments/ladder
           - file: book/experiments/foreground
           - file: book/experiments/speed
+      - file: book/gpu
   - caption: Look it up
     chapters:
       - file: book/recipes

@@ -141,13 +141,14 @@ speed:
 .on-pixels: &on-pixels {size: 64, train_size: 64, channels: 32, learning_rate: 0.001}
 .painter: &painter {<<: *rival, each: {slot-attention: *on-pixels, slate: *on-pixels, bo-qsa: *on-pixels}}
 .shapes: &shapes {<<: *painter, dataset: scenes, train_on: "scenes:large", protocols: standard}
-.voc: &voc {<<: *gpu, steps: 5000, backbones: {}}
+.voc: &voc {<<: *gpu, steps: 5000, backbones: {}, changes: {size: 320}}
 .coco: &coco {<<: *voc, dataset: coco}
 .hiding: &hiding {tests: "ecssd:test voc:val", backbone: vit_small_patch16_224.dino, size: 448}
 
+# The authors test on 40 by 40 patches what they train on 28 by 28.
 discovery-long:
   notebook: discovery
-  gpu: {photos: photos, backbone: vit_small_patch16_224.dino, size: 448, views: 8, steps: 40000, stages: 5}
+  gpu: {photos: photos, backbone: vit_small_patch16_224.dino, size: 448, views: 8, steps: 40000, stages: 5, changes: {size: 640}}
 comparison-voc-dinosaur: {notebook: comparison, gpu: {<<: *rival, methods: paper dinosaur}}
 comparison-voc-mlp: {notebook: comparison, gpu: {<<: *rival, methods: dinosaur-mlp}}
 comparison-scenes-slot-attention: {notebook: comparison, gpu: {<<: *shapes, methods: slot-attention}}

@@ -1,5 +1,6 @@
 """CUDA graphs, which launch hundreds of small kernels for the price of one."""
 
+import gc
 from collections.abc import Callable
 from functools import cache
 
@@ -56,6 +57,7 @@ class Replayed:
         if self.generator:
             graph.register_generator_state(self.generator)
         stream = _stream(torch.cuda.current_device())
+        gc.collect()  # Collecting an earlier graph during the capture would end it.
         torch.clear_autocast_cache()  # A caller's autocast may hold copies that it will free.
         # The loader's thread pins memory meanwhile, which the default mode forbids.
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):

@@ -211,7 +211,8 @@ def train(
         backbone: Decides the device and precision. By default, the one that ``settings`` names,
             on CUDA when present.
         checkpoint: A file to save progress in, and to resume from if it exists. On the same
-            hardware, a resumed run ends with exactly the weights of an unbroken one.
+            hardware, a resumed run ends with exactly the weights of an unbroken one. On a GPU,
+            that holds only for Cyclic Walks on a frozen backbone, with the same speed-ups.
         checkpoint_seconds: Time between checkpoints.
         progress: Show progress bars.
         watch: Called with the run after every ten steps, and after the last.

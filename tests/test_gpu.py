@@ -101,10 +101,20 @@ def test_speed_up_processes(scenes, tmp_path):
     for number in range(128):
         scenes[number % 5].image().save(photos / f"{number}.jpg")
     (photos / "bad.jpg").write_bytes(b"not a photograph")
+    script = "import os, cwlib.cli; os.register_at_fork(before=lambda: os.write(1, b'fork'))"
     for off in ("", "processes"):
-        command = [sys.executable, "-m", "cwlib", "segment", photos, "--out", tmp_path / f"o{off}"]
+        command = [
+            sys.executable,
+            "-c",
+            f"{script}; cwlib.cli.main()",
+            "segment",
+            photos,
+            "--out",
+            tmp_path / f"o{off}",
+        ]
         done = subprocess.run(command, env=os.environ | {"CWLIB_OFF": off}, capture_output=True)
         assert b"128 of 129" in done.stdout and b"bad.jpg" in done.stderr, done.stderr
+        assert (done.stdout.count(b"fork") > 2) == (not off)
     for number in range(128):
         pair = (Image.open(tmp_path / out / f"{number}.png") for out in ("o", "oprocesses"))
         assert np.array_equal(*pair)

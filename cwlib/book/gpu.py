@@ -25,10 +25,11 @@ JOB_BYTES = 12 * 2**30
 TIMINGS = {
     "steps": ("inference training memory", ""),
     "runs": ("runs", ""),
-    "steps-without": ("inference training memory", "all"),
-    "methods": ("methods saliency solver", ""),
     "commands": ("commands", ""),
+    "without": ("inference training memory", "all"),
     "speed-ups": ("speed-ups", ""),
+    "methods": ("methods saliency", ""),
+    "solver": ("solver", ""),
 }
 
 

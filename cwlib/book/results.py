@@ -53,6 +53,7 @@ def scores(experiment: str, task: str = "discovery", repeats: bool = False) -> p
     """One row for each method in each record of :func:`load`.
 
     Rows with the same ``run`` differ only in their seed, and ``about`` describes that run.
+    Those of one ``series`` may differ in their steps too.
     """
     rows = []
     for record in load(experiment, task, repeats):
@@ -64,9 +65,11 @@ def scores(experiment: str, task: str = "discovery", repeats: bool = False) -> p
             f"on {training['images']:,} images"
         )
         budget = f"{settings['steps']:,} steps of {settings['batch_size']}"
+        recipe = Settings().replace(**settings | {"seed": 0})
         common = {
-            "run": key(Settings().replace(**settings | {"seed": 0}), training, record["recipe"]),
-            "about": about,
+            "run": key(recipe, training, record["recipe"]),
+            "series": key(recipe.replace(steps=1), training, record["recipe"]),
+            "about": about + f", on {gpu(record)}" * bool(gpu(record)),
             "recipe": record["recipe"],
             "seed": settings["seed"],
             "checkpoint": record.get("run"),
@@ -127,7 +130,7 @@ def each_seed(rows: pd.DataFrame, name: str) -> pd.DataFrame:
 
 def last_stage(rows: pd.DataFrame) -> pd.DataFrame:
     """Of the scores taken during each run, those after its last step."""
-    runs = rows.groupby(["recipe", "Images", "Input", "trained on"])
+    runs = rows.groupby(["series", "Images"])
     return rows[rows["steps"] == runs["steps"].transform("max")]
 
 

@@ -29,7 +29,7 @@ class FusedViT:
 
     def __init__(self, vit: Any, dtype: torch.dtype) -> None:
         self.vit, self.dtype = vit, dtype
-        self.tanh = dtype == torch.bfloat16 and "gelu" in speed_ups(vit.pos_embed.device)
+        self.tanh = dtype == torch.bfloat16 and "gelu" in speed_ups(next(vit.parameters()).device)
         self.layers = [
             [
                 _cast(b.attn.qkv, dtype),

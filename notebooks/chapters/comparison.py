@@ -147,7 +147,7 @@ display.figure("convergence", fig)
 # ```{glue:figure} convergence
 # :alt: Scores on VOC against steps and against seconds for each method. Cyclic Walks soon has the highest mBO-i.
 #
-# Convergence on VOC. Time leaves out the cached backbone, and is from one core of a busy machine.
+# Convergence on VOC. Time leaves out the cached backbone, and is from a machine that other runs shared.
 # ```
 #
 # The paper says that it needs 10,000 steps where the others need 100,000. At our budget the order

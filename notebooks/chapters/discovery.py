@@ -27,7 +27,8 @@ from cwlib.result import overlay
 check_parameters(In)
 
 # %% tags=["remove-cell", "nbval-check-output"]
-rows = results.scores("discovery")
+stages = results.scores("discovery")
+rows = results.last_stage(stages).copy()
 runs = rows.groupby("run", sort=False).agg(Settings=("about", "first"), Seeds=("seed", "nunique"))
 runs["Run"] = range(1, len(runs) + 1)
 display.table("runs", runs[["Run", "Settings", "Seeds"]])
