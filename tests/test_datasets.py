@@ -80,3 +80,9 @@ def test_scenes_repeat_and_their_masks_follow_the_pixels(scenes):
 def test_real_labels_have_their_images_size(benchmarks, name):
     for sample in datasets.load(name, "val", benchmarks)[:50]:
         assert sample.truth().instances.shape == sample.image().size[::-1]
+
+
+def test_a_folder_below_the_root_is_a_dataset(tmp_path):
+    (tmp_path / "mine").mkdir()
+    Image.new("RGB", (4, 4)).save(tmp_path / "mine/a.png")
+    assert [sample.name for sample in datasets.load("folder", "mine", tmp_path)] == ["a.png"]

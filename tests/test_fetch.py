@@ -55,7 +55,7 @@ def test_a_manual_download_gives_its_steps(tmp_path):
         script["fetch"](*script["DATASETS"]["dogs"], tmp_path)
 
 
-@pytest.mark.parametrize("dataset", sorted(datasets.LOADERS.keys() - {"scenes"}))
+@pytest.mark.parametrize("dataset", sorted(datasets.LOADERS.keys() - {"scenes", "folder"}))
 def test_a_missing_dataset_names_a_download_that_provides_it(tmp_path, dataset):
     split = "test" if dataset in ("ecssd", "dut-omron", "coco20k") else "train"
     with pytest.raises(CwlibError, match="should hold") as caught:

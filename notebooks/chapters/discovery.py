@@ -38,6 +38,10 @@ for protocol, names in columns.items():
     chosen = rows[rows["Protocol"] == protocol]
     display.table(protocol, results.over_seeds(chosen, ["Run", "Images", "Method"], names))
 
+stages = stages[stages["Method"] == "Cyclic Walks"]
+stages = stages[stages.groupby("series")["steps"].transform("nunique") > 1].sort_values("steps")
+display.measured("stages", stages, ["Method"], ["FG-ARI", "mBO-i", "mBO"])
+
 reported = results.reported_by_score("Discovery").query("Dataset == 'VOC' and Masks == 4")
 display.table("reported", reported[["Method", "FG-ARI", "Source"]])
 first = results.first_run("discovery").groupby(["Protocol", "Method"])["FG-ARI"].mean()
@@ -91,6 +95,10 @@ display.numbers(
 # :format: myst
 # ```
 # :::
+#
+# ```{glue:md} stages
+# :format: myst
+# ```
 #
 # Under the authors' own protocol we measure an FG-ARI of {glue:text}`measured`, where they report
 # {glue:text}`claimed` and k-means gets {glue:text}`kmeans`. We do not know which of the four

@@ -10,7 +10,7 @@
 # its records then appear below:
 #
 # ```sh
-# python -m cwlib.benchmark
+# python -m cwlib.book.gpu benchmark
 # ```
 
 # %% tags=["parameters", "remove-cell"]
@@ -20,6 +20,7 @@ rate = "images a second"  # the unit in which more is better
 import pandas as pd
 
 from cwlib.book import check_parameters, display, results
+from cwlib.devices import SPEED_UPS
 
 check_parameters(In)
 
@@ -69,6 +70,14 @@ beside_plain(
     "interfaces",
 )
 beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "scoring", "solver")
+
+if (rows := results.timings("speed-ups")).empty:
+    display.table("speed-ups", pd.DataFrame({"Speed-up": SPEED_UPS, "Gain": "not measured"}))
+else:
+    rows["Gain"] = rows["cwlib"] / rows["plain"]
+    names = {"speed-up": "Speed-up", "name": "Task", "cwlib": "With", "plain": "Without"}
+    caption = "Images a second, with every speed-up and without that one alone."
+    display.timed("speed-ups", rows[["Hardware", *names, "Gain"]].rename(columns=names), caption)
 
 # %% tags=["remove-cell", "nbval-check-output"]
 headlines = {
@@ -190,28 +199,11 @@ display.table("precisions", rows.drop(columns="Input"))
 #
 # ## On a GPU
 #
-# By default a GPU runs the same PyTorch code as a CPU, with larger tiles, bfloat16 and fused AdamW. The
-# speed-ups below have never run on one, so they stay off unless `CWLIB_UNTESTED_GPU=1`.
+# {doc}`../gpu` describes the speed-ups, and {doc}`../running` covers several GPUs.
 #
-# | Speed-up | Used for | Checked so far |
-# |---|---|---|
-# | Triton kernels for slot attention, the P-W-P loss and their gradients | frozen features, up to 32 slots | equal to the plain equations in the interpreter; they compile for an H100 |
-# | Kernels for the backbone's residuals, norms and GELU | passes of 4,096 tokens or more | equal to timm's in the interpreter |
-# | A CUDA graph of the whole step, with its random draws | Cyclic Walks, and repeated calls of `slot_labels` | the loss is one program at every step, and never waits for the device |
-# | `torch.compile` on the head | runs of 50,000 steps or more | traces as one graph on a CPU |
-# | Cached features held on the device | caches that fit in half of its free memory | equal to those on disk, on a CPU |
-# | Processes that decode ahead | 2,000 images or more, on Linux | same results and messages, on a CPU |
-# | Up to four photographs at once in the commands | eight photographs or more | the default on a CPU |
-#
-# The kernels need bfloat16, Triton and a C compiler. The processes pass batches through `/dev/shm`, so a
-# container needs `--ipc=host`. To check all this on a GPU, and then to time it:
-#
-# ```sh
-# pytest tests/test_kernels.py tests/test_gpu.py
-# CWLIB_UNTESTED_GPU=1 python -m cwlib.benchmark
+# ```{glue:md} speed-ups
+# :format: myst
 # ```
-#
-# {doc}`../running` covers several GPUs.
 #
 # ## What we learned
 #
