@@ -16,6 +16,7 @@ DINO = "vit_small_patch16_224.dino"
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CWLIB_CACHE", str(tmp_path / ".cache"))
+    monkeypatch.delenv("CWLIB_OFF", raising=False)
     torch.manual_seed(0)
 
 

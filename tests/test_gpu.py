@@ -40,8 +40,14 @@ RECIPES = {
 }
 
 
-@pytest.fixture(scope="module")
-def gpu():
+@pytest.fixture(autouse=True)
+def every_speed_up(monkeypatch):
+    monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
+
+
+@pytest.fixture(params=["0", "1"], ids=["as users get it", "sped up"])
+def gpu(request, monkeypatch):
+    monkeypatch.setenv("CWLIB_UNTESTED_GPU", request.param)
     return Backbone.of(preset(), device="cuda")
 
 
@@ -120,18 +126,16 @@ def test_speed_up_processes(scenes, tmp_path):
         assert np.array_equal(*pair)
 
 
-@pytest.mark.parametrize("off", ["", "all"])
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_resuming_changes_nothing(recipe, off, scenes, tmp_path, monkeypatch):
-    monkeypatch.setenv("CWLIB_OFF", off)
-    arguments, path = (RECIPES[recipe], scenes, Backbone.of(preset())), tmp_path / "run"
+def test_resuming_changes_nothing(recipe, gpu, scenes, tmp_path):
+    arguments, path = (RECIPES[recipe], scenes, gpu), tmp_path / "run"
     with pytest.raises(KeyboardInterrupt):
         train(*arguments, checkpoint=path, checkpoint_seconds=0, watch=interrupt)
     assert_same(train(*arguments, checkpoint=path), train(*arguments))
 
 
-def test_caches_checkpoints_and_records_know_the_speed_ups(gpu, scenes, tmp_path, monkeypatch):
-    settings, path = RECIPES["paper"], tmp_path / "run"
+def test_caches_checkpoints_and_records_know_the_speed_ups(scenes, tmp_path, monkeypatch):
+    settings, path, gpu = RECIPES["paper"], tmp_path / "run", Backbone.of(preset())
     train(settings.replace(steps=5), scenes, gpu, checkpoint=path)
     records.write(tmp_path / "on.json", {}, gpu)
     monkeypatch.setenv("CWLIB_OFF", "all")

@@ -20,6 +20,7 @@ DEVICE = torch.device("cuda" if GPU else "cpu")
 
 @pytest.fixture(autouse=True)
 def only_kernels(monkeypatch):
+    monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
     if not GPU:
         monkeypatch.setattr(kernels, "usable", lambda *_: True)
         monkeypatch.setattr("cwlib.kernels.attention.PROGRAMS", 4)

@@ -21,27 +21,27 @@ from cwlib.files import atomic
 PARTS = "tests", "benchmark", "experiments"
 # Each process that shares the GPU is given this much of its memory, and two cores.
 JOB_BYTES = 12 * 2**30
-# The benchmark's groups for each process, and the speed-ups that it turns off.
-TIMINGS = {
-    "steps": ("inference training memory", ""),
-    "runs": ("runs", ""),
-    "commands": ("commands", ""),
-    "without": ("inference training memory", "all"),
-    "speed-ups": ("speed-ups", ""),
-    "methods": ("methods saliency", ""),
-    "solver": ("solver", ""),
+# The benchmark's groups for each process, and any changes to its environment.
+TIMINGS: dict[str, tuple[str, dict[str, str]]] = {
+    "steps": ("inference training memory", {}),
+    "runs": ("runs", {}),
+    "commands": ("commands", {}),
+    "without": ("inference training memory", {"CWLIB_OFF": "all"}),
+    "speed-ups": ("speed-ups", {}),
+    "methods": ("methods saliency", {}),
+    "solver": ("solver", {}),
 }
 
 
 def jobs(options: argparse.Namespace) -> dict[str, list[Job]]:
     """The jobs of each part, most valuable first."""
-    shared = {"OMP_NUM_THREADS": "2", "TQDM_MININTERVAL": "10", "CWLIB_OFF": ""}
+    shared = {"OMP_NUM_THREADS": "2", "TQDM_MININTERVAL": "10"}
     out, on = options.out.resolve(), ("--device", options.device)
-    data = {"CWLIB_DATA": str(data_root().resolve())}
+    data = {"CWLIB_DATA": str(data_root().resolve()), "CWLIB_UNTESTED_GPU": "1"}
     timing = ["-m", "cwlib.benchmark", *on, "--size", options.size, "--scale", options.scale]
     pytest = ["-m", "pytest", "-o", "addopts=", "-q", "--tb=short", "-p", "no:nbval"]
     gpu = [*pytest, "tests/test_gpu.py", "-k"]
-    tests = [Job("profile", [*timing, "--profile", out / "profile.txt"], shared)]
+    tests = [Job("profile", [*timing, "--profile", out / "profile.txt"], shared | data)]
     tests += [
         Job(f"test-{name}", [*gpu, f"test_speed_up and {name}"], shared) for name in SPEED_UPS
     ]
@@ -56,8 +56,8 @@ def jobs(options: argparse.Namespace) -> dict[str, list[Job]]:
     return {
         "tests": tests,
         "benchmark": [
-            Job(f"time-{name}", [*timing, *groups.split()], data | {"CWLIB_OFF": off})
-            for name, (groups, off) in TIMINGS.items()
+            Job(f"time-{name}", [*timing, *groups.split()], data | changes)
+            for name, (groups, changes) in TIMINGS.items()
         ],
         "experiments": [
             Job(name, [*train, name], shared | data) for name in run.plan("gpu", (), options.plan)
