@@ -99,7 +99,7 @@ def import_records(folder: Path, book: Path = RECORDS) -> int:
 
 def _key(machine: str, options: argparse.Namespace) -> str:
     setting = machine, torch.__version__, options.size, options.scale, options.photos
-    digest = hashlib.sha256(repr(setting).encode())
+    digest = hashlib.sha256(repr([setting, os.environ.get("CWLIB_OFF")]).encode())
     patterns = "cwlib/**/*.py", "tests/*.py", "book/experiments/*.ipynb"
     for path in [options.plan, *sorted(p for pattern in patterns for p in ROOT.glob(pattern))]:
         digest.update(path.read_bytes())

@@ -1,6 +1,6 @@
 """The setting of an experiment notebook: its folders, device and changes to every recipe."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import pandas as pd
 
 from cwlib.backbone import Backbone
 from cwlib.book import RECORDS, given
-from cwlib.experiments import Experiment, Split
+from cwlib.experiments import Experiment, Split, discover
 from cwlib.settings import Settings, preset
 
 
@@ -60,6 +60,20 @@ class Study:
             for name, each in recipes.items()
             for seed in seeds
         ]
+
+    def discover(
+        self,
+        recipes: Mapping[str, Settings],
+        training: Split,
+        seeds: Sequence[int],
+        test: Split,
+        protocols: Sequence[str],
+    ) -> Iterator[dict[str, Any]]:
+        """The discovery records of each recipe, written before the next one is trained."""
+        for name, settings in recipes.items():
+            experiments = self.experiments({name: settings}, training, seeds)
+            for protocol in protocols:
+                yield from discover(experiments, test, protocol)
 
 
 def means(found: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

@@ -25,7 +25,7 @@ runs = "runs"  # where checkpoints and models go
 # %%
 from cwlib.book import check_parameters
 from cwlib.book.study import Study, means
-from cwlib.experiments import Split, discover
+from cwlib.experiments import Split
 
 check_parameters(In)
 scale = {
@@ -45,9 +45,4 @@ recipes = {
     "3-EMA": tuned.replace(ema=ema),
 }
 training, test = Split.join(Split.each(train_on, data)), Split.load(dataset, "val", data)
-found = []
-for name, settings in recipes.items():
-    experiments = study.experiments({name: settings}, training, range(seeds))
-    for protocol in protocols.split():
-        found += discover(experiments, test, protocol)
-means(found)
+means(study.discover(recipes, training, range(seeds), test, protocols.split()))
