@@ -87,7 +87,7 @@ def test_the_ladder_experiment(tmp_path):
 
 def test_the_speed_experiment(tmp_path):
     # One group cannot be made small, since `cwlib train` always computes 256 views, and
-    # one has rows only on a GPU.
+    # test_make_gpu.py runs another.
     groups = benchmark.GROUPS.keys() - {"interfaces", "speed-ups"}
     found = execute("speed", tmp_path, groups=" ".join(groups), size=32, repeats=1, scale=0.01)
     assert {record["group"] for record in found if record["rows"]} == groups

@@ -42,6 +42,8 @@ def test_a_rehearsal_needs_no_jupyter_survives_a_failure_and_resumes(tmp_path):
     assert "| broken | failed |" in (out / "report.md").read_text()
     assert "aten::" in (out / "profile.txt").read_text()
     assert {path.name for path in (tmp_path / "book").iterdir()} == {*plan, "speed"} - {"broken"}
+    (gains,) = map(records.read, tmp_path.glob("book/speed/speed-ups-*"))
+    assert sorted(row["speed-up"] for row in gains["rows"]) == sorted(SPEED_UPS)
     assert {path.suffix for path in out.rglob("*.*")} == {".json", ".log", ".md", ".txt"}
 
 

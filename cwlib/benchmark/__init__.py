@@ -40,14 +40,14 @@ def run(folder: Path, groups: Sequence[str] = (), **options: Any) -> list[dict[s
 
     Args:
         folder: Where records go.
-        groups: Names in ``GROUPS``; by default, all.
+        groups: Names in ``GROUPS``; by default, all, but ``speed-ups`` only on a GPU.
         **options: Those of :class:`~cwlib.benchmark.harness.Bench`.
     """
     if unknown := sorted(set(groups) - GROUPS.keys()):
         raise CwlibError(f"There is no benchmark {unknown[0]!r}; there are {', '.join(GROUPS)}.")
     found = []
     with _bench(**options) as bench:
-        for group in groups or GROUPS:
+        for group in groups or [name for name in GROUPS if bench.gpu or name != "speed-ups"]:
             if not (path := folder / f"{group}-{bench.name}.json").exists():
                 record = {"task": "benchmark", "group": group, **bench.description, "rows": []}
                 for row in GROUPS[group](bench):

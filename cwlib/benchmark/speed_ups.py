@@ -39,7 +39,7 @@ def each_off(bench: Bench) -> Iterator[Row]:
             "processes",
         ),
     }
-    for task, (rate, names) in tasks.items() if bench.gpu else ():
+    for task, (rate, names) in tasks.items():
         ours = rate()
         for name in names.split():
             with patch.dict(os.environ, CWLIB_OFF=name):
