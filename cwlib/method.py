@@ -143,8 +143,8 @@ class Method(nn.Module):
 
 
 def uniform(shape: Sequence[int], generator: torch.Generator | None, like: Tensor) -> Tensor:
-    """Draws from [0, 1), made where the generator is and moved to the device of ``like``."""
-    where = generator.device if generator else like.device
+    """Draws from [0, 1), made by ``generator`` or else on the CPU, on the device of ``like``."""
+    where = generator.device if generator else "cpu"
     return torch.rand(shape, generator=generator, device=where).to(like.device)
 
 

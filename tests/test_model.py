@@ -5,6 +5,7 @@ from torch.testing import assert_close
 from cwlib import storage, walks
 from cwlib.errors import CwlibError
 from cwlib.masks import to_labels
+from cwlib.method import uniform
 from cwlib.model import CyclicWalks
 from cwlib.settings import preset
 
@@ -63,3 +64,12 @@ def test_newer_files_are_refused(saved, monkeypatch):
         model.save(path, overwrite=True)
     with pytest.raises(CwlibError, match="upgrade cwlib"):
         CyclicWalks.load(path)
+
+
+def test_without_a_generator_every_device_gets_the_cpus_draws():
+    states = []
+    for device in ("cpu", "meta"):
+        torch.manual_seed(1)
+        assert uniform([3], None, torch.empty(0, device=device)).device.type == device
+        states.append(torch.get_rng_state())
+    assert torch.equal(*states)

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from cwlib.backbone import Backbone
 from cwlib.devices import autocast
 from cwlib.fast import tiles
-from cwlib.fast.vit import FusedViT, tiled_attention
+from cwlib.fast.vit import FusedViT, _widen_at_once, tiled_attention
 from cwlib.settings import DEFAULT
 
 
@@ -73,3 +73,13 @@ def test_every_output_is_the_same_through_timm(monkeypatch):
     monkeypatch.setattr(FusedViT, "__call__", None)
     assert_close(plain.look(pixels, outputs), ours, atol=1e-3, rtol=1e-3)
     assert_close(plain(pixels), ours["features"], atol=1e-3, rtol=1e-3)
+
+
+def test_the_joined_gelu_takes_a_norms_float32_without_autocast():
+    inputs, weight, bias = (
+        torch.randn(3, 5),
+        torch.randn(7, 5).bfloat16(),
+        torch.randn(7).bfloat16(),
+    )
+    exact = torch.nn.functional.gelu(inputs @ weight.float().T + bias)
+    assert (_widen_at_once(inputs, weight, bias) - exact).norm() < 0.02 * exact.norm()

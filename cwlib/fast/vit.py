@@ -113,7 +113,8 @@ def _widen(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def _widen_at_once(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return torch._addmm_activation(bias, inputs, weight.T, use_gelu=True)
+    # CUDA's autocast leaves this operation alone.
+    return torch._addmm_activation(bias, inputs.to(weight.dtype), weight.T, use_gelu=True)
 
 
 def _cast(
