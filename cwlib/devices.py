@@ -48,7 +48,7 @@ def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.d
 def speed_ups(device: torch.device) -> list[str]:
     """The ``SPEED_UPS`` that ``device`` may use, less those in ``$CWLIB_OFF``.
 
-    Only ``ahead`` can be tested without a GPU. The others need ``CWLIB_UNTESTED_GPU=1``.
+    All but ``ahead`` are only partly tested on a GPU, and need ``CWLIB_UNTESTED_GPU=1``.
     """
     off = os.environ.get("CWLIB_OFF", "").replace(",", " ").split()
     if unknown := [name for name in off if name not in ("all", *SPEED_UPS)]:

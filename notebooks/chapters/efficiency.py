@@ -6,8 +6,8 @@
 #
 # Every timing here comes from one benchmark, which times cwlib beside the plain implementation in the
 # same run, as medians after a warm-up. It ran on two CPUs: an older one with AVX2, in float32, and a newer
-# one with AVX-512 bfloat16. **No GPU has been measured.** This command measures one, without Jupyter, and
-# its records then appear below:
+# one with AVX-512 bfloat16. **On a GPU, only one whole training run has been timed.** This command
+# measures the rest, without Jupyter, and its records then appear below:
 #
 # ```sh
 # python -m cwlib.book.gpu benchmark
@@ -151,6 +151,9 @@ display.table("precisions", rows.drop(columns="Input"))
 # ```{glue:md} runs
 # :format: myst
 # ```
+#
+# The H100's run had {doc}`every speed-up <../gpu>` on, and found Python's bytecode and Triton's kernels already
+# compiled. Its memory is the host's.
 #
 # ## Commands, scores and the solver
 #
