@@ -138,7 +138,8 @@ class Method(nn.Module):
     def restore(self, state: dict[str, Tensor]) -> None:
         """``load_state_dict``, for buffers whose shapes come from the training data."""
         for name, buffer in self.named_buffers(recurse=False):
-            setattr(self, name, buffer.new_empty(state.get(name, buffer).shape))
+            if name in state:
+                setattr(self, name, buffer.new_empty(state[name].shape))
         self.load_state_dict(state)
 
 

@@ -100,3 +100,10 @@ def test_instances_part_distant_patches_of_one_slot():
 def test_settings_that_a_method_cannot_use_are_refused(change, cause):
     with pytest.raises(CwlibError, match=cause):
         create(preset("slate", **change), 384)
+
+
+def test_restoring_slate_leaves_its_temperature():
+    model = create(preset("slate", channels=4), 8)
+    model.before_step(15_000)
+    model.restore(model.state_dict())
+    assert model.temperature.item() == pytest.approx(0.55)
