@@ -42,7 +42,7 @@ def each_off(bench: Bench) -> Iterator[Row]:
     for task, (rate, names) in tasks.items():
         ours = rate()
         for name in names.split():
-            with patch.dict(os.environ, CWLIB_OFF=name):
+            with patch.dict(os.environ, CWLIB_OFF=f"{os.environ.get('CWLIB_OFF', '')} {name}"):
                 without = rate()
             yield row(task, steps.RATE, ours, without) | {"speed-up": name}
 

@@ -67,7 +67,7 @@ def training(bench: Bench) -> Iterator[Row]:
             bench.backbone if settings.weights else Backbone.of(settings, device=bench.device)
         )
         # A burst outlasts the batches that workers have ready, so decoding must keep up.
-        seconds = bench.seconds(stepper(bench, settings, backbone), burst=bench.count(1, 30))
+        seconds = bench.seconds(stepper(bench, settings, backbone), burst=bench.count(1, 50))
         yield row(
             f"{name}, batch {settings.batch_size}", RATE, settings.batch_size / seconds, plain
         )
