@@ -58,7 +58,7 @@ class Split:
         """
         samples = datasets.load(dataset, split, root)[:limit]
         if photos:
-            samples += datasets.folder(datasets.data_root(root) / photos)
+            samples += datasets.load("folder", photos, root)
         return cls(dataset, f"{split} + photos" if photos else split, samples)
 
     @classmethod

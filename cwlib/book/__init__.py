@@ -1,9 +1,10 @@
 """What the notebooks need beyond the library. Install the ``book`` extra to use it."""
 
 import ast
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from cwlib.errors import CwlibError
 
@@ -14,6 +15,16 @@ RECORDS = ROOT / "book/records"
 def given(**parameters: Any) -> dict[str, Any]:
     """The parameters that were set. ``None`` leaves a recipe's own value in place."""
     return {name: value for name, value in parameters.items() if value is not None}
+
+
+def exit_with(main: Callable[[], int]) -> NoReturn:
+    """End the process with a command's status, or with its error in one line."""
+    try:
+        sys.exit(main())
+    except CwlibError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def check_parameters(history: Sequence[str]) -> None:

@@ -4,14 +4,13 @@ import argparse
 import hashlib
 import os
 import shutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from cwlib import records
-from cwlib.book import RECORDS, ROOT, run
+from cwlib.book import RECORDS, ROOT, exit_with, run
 from cwlib.book.jobs import Job, Journal
 from cwlib.datasets import data_root
 from cwlib.devices import SPEED_UPS, choose_device
@@ -159,9 +158,4 @@ def _measure(options: argparse.Namespace) -> list[str]:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except CwlibError as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

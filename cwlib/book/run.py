@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from cwlib.book import ROOT, given
+from cwlib.book import ROOT, exit_with, given
 from cwlib.errors import CwlibError
 
 PLAN = ROOT / "book/experiments.yml"
@@ -94,9 +94,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except CwlibError as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)
