@@ -1,5 +1,6 @@
 """A frozen vision transformer: pixels to patch features."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,14 @@ from cwlib.settings import Settings
 ATTENTION_BLOCKS = (-2, -1)
 # Patches in one pass. A CPU is fastest while they fit its cache; on a GPU this bounds memory.
 PASS_PATCHES = {"cpu": 1600, "cuda": 51_200}
+# Checkpoints that timm lacks: the timm model of the same shape, and the file's address.
+EXTRA = {
+    "vit_small_patch8_224.dino_300ep": (
+        "vit_small_patch8_224.dino",
+        "https://dl.fbaipublicfiles.com/dino/dino_deitsmall8_300ep_pretrain/"
+        "dino_deitsmall8_300ep_pretrain.pth",
+    )
+}
 
 Pixels = np.ndarray | Tensor
 
@@ -30,8 +39,10 @@ class Backbone:
     """A pretrained timm ViT that accepts any multiple of its patch size.
 
     Args:
-        name: A timm model name, such as ``"vit_small_patch16_224.dino"``.
+        name: A timm model name, such as ``"vit_small_patch16_224.dino"``, or
+            ``"vit_small_patch8_224.dino_300ep"`` for the checkpoint that PEEKABOO loads.
         final_norm: Take the features after the final LayerNorm and not before it.
+        colours: ``"signed"`` scales them to run from -1 to 1, whatever the ViT was trained on.
         weights: A local weights file, in timm's layout or as MoCo v3, MSN and MAE publish theirs.
             Without one, ``$CWLIB_WEIGHTS/<name>.safetensors`` is
             used if it exists, and otherwise timm downloads the weights.
@@ -44,11 +55,12 @@ class Backbone:
         name: str,
         *,
         final_norm: bool = False,
+        colours: str = "backbone",
         weights: str | Path | None = None,
         device: str | torch.device = "auto",
         precision: Precision = "auto",
     ) -> None:
-        self.name, self.final_norm = name, final_norm
+        self.name, self.final_norm, self.colours = name, final_norm, colours
         self.device = choose_device(device)
         self.dtype = choose_dtype(self.device, precision)
         self.vit = _pretrained(name, weights).eval().requires_grad_(False).to(self.device)
@@ -57,21 +69,28 @@ class Backbone:
         self.patch: int = self.vit.patch_embed.patch_size[0]
         self.width: int = self.vit.embed_dim
         config = timm.data.resolve_model_data_config(self.vit)
+        if colours == "signed":
+            config = dict.fromkeys(("mean", "std"), (0.5, 0.5, 0.5))
         self.mean, self.std = 255 * torch.tensor([config["mean"], config["std"]]).to(self.device)
 
     @classmethod
     def of(cls, settings: Settings, given: "Backbone | None" = None, **options: Any) -> "Backbone":
         """The backbone that a recipe names. One that is ``given`` is checked against it."""
+        wanted: dict[str, Any] = {"final_norm": settings.final_norm, "colours": settings.colours}
         if given is None:
-            options = {"weights": settings.weights, **options}
-            given = cls(settings.backbone, final_norm=settings.final_norm, **options)
-        if (given.name, given.final_norm) != (settings.backbone, settings.final_norm):
-            raise CwlibError(
-                f"The settings need {settings.backbone} with final_norm={settings.final_norm}, "
-                f"not {given.name} with final_norm={given.final_norm}."
-            )
-        given.check(settings.size, settings.train_size)
+            given = cls(settings.backbone, **wanted, **{"weights": settings.weights, **options})
+        for name, value in {"name": settings.backbone, **wanted}.items():
+            if getattr(given, name) != value:
+                raise CwlibError(
+                    f"The settings need a backbone with {name}={value!r}, "
+                    f"not {getattr(given, name)!r}."
+                )
+        given.check(settings.train_size)
         return given
+
+    def fit(self, side: int) -> int:
+        """The nearest side that divides into patches."""
+        return self.patch * max(1, round(side / self.patch))
 
     def check(self, *sides: int) -> None:
         """Refuse image sides that do not divide into patches."""
@@ -82,9 +101,21 @@ class Backbone:
     def fingerprint(self) -> str:
         """A digest of all that decides the features: name, weights, layer and precision."""
         digest = hashlib.sha256(f"{self.name} {self.final_norm} {self.dtype}".encode())
+        digest.update(b"signed" * (self.colours == "signed"))
         for tensor in self.vit.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:16]
+
+    @cached_property
+    def reference(self) -> "Backbone":
+        """This backbone in float32 on a CPU, where every machine computes nearly the same."""
+        twin, cpu = copy.copy(self), torch.device("cpu")
+        twin.vit = self.vit if self.device == cpu else copy.deepcopy(self.vit).cpu()
+        twin.mean, twin.std = self.mean.cpu(), self.std.cpu()
+        twin.device, twin.dtype = cpu, torch.float32
+        for name in ("fingerprint", "_fused"):
+            vars(twin).pop(name, None)
+        return twin
 
     @property
     def label(self) -> str:
@@ -201,7 +232,8 @@ def _published(path: str | Path) -> dict[str, Tensor]:
 
 
 def _pretrained(name: str, weights: str | Path | None) -> VisionTransformer:
-    if not (timm.is_model(name) and name.startswith(("vit_", "deit"))):
+    model, url = EXTRA.get(name, (name, ""))
+    if not (timm.is_model(model) and name.startswith(("vit_", "deit"))):
         raise CwlibError(f"{name!r} is not a timm ViT; try 'vit_small_patch16_224.dino'.")
     if not weights and (folder := os.environ.get("CWLIB_WEIGHTS")):
         local = Path(folder, f"{name}.safetensors")
@@ -209,9 +241,11 @@ def _pretrained(name: str, weights: str | Path | None) -> VisionTransformer:
     if weights and not Path(weights).is_file():
         raise CwlibError(f"The backbone's weights file {weights} is missing.")
     try:
-        overlay = {"state_dict": _published(weights), "custom_load": False} if weights else None
+        overlay: dict[str, Any] | None = {"url": url, "hf_hub_id": None} if url else None
+        if weights:
+            overlay = {"state_dict": _published(weights), "custom_load": False}
         vit = timm.create_model(
-            name,
+            model,
             pretrained=True,
             pretrained_cfg_overlay=overlay,
             num_classes=0,
@@ -219,10 +253,13 @@ def _pretrained(name: str, weights: str | Path | None) -> VisionTransformer:
         )
     except Exception as error:  # The hub, the file readers and timm share no narrower type.
         cause = str(error).strip().partition("\n")[0][:200]
+        advice = (
+            f"save model.safetensors from https://huggingface.co/timm/{name} "
+            f"as {name}.safetensors in a folder, and set CWLIB_WEIGHTS to that folder"
+        )
         raise CwlibError(
-            f"Cannot load the pretrained weights of {name} from {weights or 'the hub'} ({cause}). "
-            f"To use a local file, save model.safetensors from https://huggingface.co/timm/{name} "
-            f"as {name}.safetensors in a folder, and set CWLIB_WEIGHTS to that folder."
+            f"Cannot load the pretrained weights of {name} from {weights or url or 'the hub'} "
+            f"({cause}). To use a local file, {'give it as weights' if url else advice}."
         ) from error
     if not isinstance(vit, VisionTransformer):
         raise CwlibError(f"{name!r} is not a plain ViT; try 'vit_small_patch16_224.dino'.")

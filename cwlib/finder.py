@@ -13,7 +13,7 @@ from cwlib import grouping, peekaboo, saliency
 from cwlib.backbone import Backbone
 from cwlib.devices import Precision
 from cwlib.errors import CwlibError
-from cwlib.images import ImageLike, Whole, load_image
+from cwlib.images import ImageLike, load_image, whole
 from cwlib.masks import enlarge, refine, to_labels
 from cwlib.method import Method
 from cwlib.peekaboo import Peekaboo
@@ -60,7 +60,7 @@ class Finder:
     def __call__(self, image: ImageLike) -> Foreground:
         """Find the foreground of a path, PIL image or array, at its own size."""
         image = load_image(image)
-        pixels = Whole(self.model.settings.size, self.backbone.patch).pixels(image)
+        pixels = whole(self.model.settings.size, self.backbone.patch).pixels(image)
         return self.from_features(image, self.backbone.look(pixels[None], self.outputs))
 
     @torch.no_grad()
@@ -70,7 +70,7 @@ class Finder:
         """Finish from the backbone's ``outputs``, and :meth:`groups` if they are already known."""
         refined = self.model.settings.refine
         if isinstance(self.model, Peekaboo):
-            masks = self.model(seen["keys"]).sigmoid()
+            masks = self.model.mask(seen["keys"], image)[None]
             soft = enlarge((peekaboo.refine(masks, image) if refined else masks)[0], image.size)
             return Foreground(image, soft, saliency.largest_box(soft > 0.5))
 

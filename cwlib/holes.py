@@ -9,12 +9,13 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from cwlib import datasets
 from cwlib.datasets import Sample
+from cwlib.images import MEAN_COLOUR
 
 # The share of an image that generated holes cover.
 SHARES = {"light": (0.01, 0.2), "heavy": (0.45, 0.6)}
-# ImageNet's mean colour, which normalisation turns into zero.
-FILL = (124, 116, 104)
 PATTERNS = 128
+# The short side that a view starts from, and the square that its blur is measured in.
+BASE = 224
 
 
 def generate(kind: str, seed: int, side: int = 512) -> np.ndarray:
@@ -53,7 +54,7 @@ def digest(holes: str) -> str:
 
 @dataclass(frozen=True)
 class Squashed:
-    """A whole image, rescaled by ``scale``, squashed to a square of ``size``, then blurred.
+    """A whole image at a short side of 224, rescaled by ``scale``, squashed to ``size``, blurred.
 
     ``blur`` is the Gaussian's standard deviation, in pixels of a 224-pixel square.
     """
@@ -68,13 +69,17 @@ class Squashed:
         scale, blur, coin = rng.uniform([0.1, 0.1, 0], [3, 2, 1]).tolist()
         return cls(size, scale, blur * (coin < 0.5))
 
+    @classmethod
+    def example(cls) -> "Squashed":
+        return cls(112, 0.3, 1.5)
+
     def pixels(self, image: Image.Image) -> np.ndarray:
         """(size, size, 3) uint8."""
-        # Enlarging adds no detail, so only a reduction changes what the square holds.
-        sides = [max(1, round(side * min(self.scale, 1))) for side in image.size]
-        image = image.resize((sides[0], sides[1]), Image.Resampling.BILINEAR)
-        image = image.resize((self.size, self.size), Image.Resampling.BILINEAR)
-        return np.array(image.filter(ImageFilter.GaussianBlur(self.blur * self.size / 224)))
+        # The limit keeps a long strip from taking memory that the square would not use.
+        base = [min(side * BASE // min(image.size), 8 * BASE) for side in image.size]
+        for width, height in (base, [int(side * self.scale) for side in base], [self.size] * 2):
+            image = image.resize((width, height), Image.Resampling.BILINEAR)
+        return np.array(image.filter(ImageFilter.GaussianBlur(self.blur * self.size / BASE)))
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,10 @@ class Hidden:
         file = _files(holes)[seed % len(_files(holes))]
         return cls(view, file.digest, file=file)
 
+    @classmethod
+    def example(cls) -> "Hidden":
+        return cls(Squashed.example(), "heavy")
+
     def pixels(self, image: Image.Image) -> np.ndarray:
         """(size, size, 3) uint8."""
         return self.hide(self.view.pixels(image))
@@ -102,7 +111,7 @@ class Hidden:
     def hide(self, pixels: np.ndarray) -> np.ndarray:
         """A copy of the ``view``'s pixels, with the holes."""
         hidden = pixels.copy()
-        hidden[self._mask()] = FILL
+        hidden[self._mask()] = MEAN_COLOUR
         return hidden
 
     def _mask(self) -> np.ndarray:

@@ -126,7 +126,7 @@ class Method(nn.Module):
         """Read a file that :meth:`save` wrote, onto the CPU."""
         tensors, header = storage.read(Path(path), "model")
         try:
-            settings = Settings().replace(**header["settings"])
+            settings = Settings.stored(header["settings"])
         except CwlibError as error:
             raise CwlibError(f"{path} needs a newer cwlib. {error}") from error
         model = create(settings, tensors["position_mean"].shape[-1])
@@ -149,7 +149,12 @@ def uniform(shape: Sequence[int], generator: torch.Generator | None, like: Tenso
     return torch.rand(shape, generator=generator, device=where).to(like.device)
 
 
-def create(settings: Settings, width: int) -> Any:
-    """An untrained model of the method that ``settings`` names."""
+def kind(settings: Settings) -> Any:
+    """The class of the method that ``settings`` names."""
     module, _, name = _CLASSES[settings.method].rpartition(".")
-    return getattr(import_module(f"cwlib.{module}"), name)(settings, width)
+    return getattr(import_module(f"cwlib.{module}"), name)
+
+
+def create(settings: Settings, width: int) -> Any:
+    """An untrained model of that method."""
+    return kind(settings)(settings, width)

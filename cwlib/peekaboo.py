@@ -13,11 +13,10 @@ from torch.nn.functional import interpolate, mse_loss, normalize
 
 from cwlib.bilateral import BilateralSolver
 from cwlib.holes import Hidden, Shifted, Squashed
-from cwlib.masks import guide
+from cwlib.images import NATIVE_PATCH, whole
+from cwlib.masks import enlarge, guide
 from cwlib.method import Method, Source
 
-# The solver sees this many pixels along a patch, as it does with ViT-S/8, whatever the backbone.
-GUIDE_PIXELS = 8
 REFINED_WEIGHT, SHARPENING_WEIGHT, SEED_COSINE = 1.5, 4.0, 0.3
 
 
@@ -29,7 +28,8 @@ class Peekaboo(Method):
 
     def sources(self, rng: np.random.Generator, patch: int) -> list[Source]:
         view = Squashed.random(self.settings.train_size, rng)
-        small = dataclasses.replace(view, size=view.size // patch * GUIDE_PIXELS)
+        # The solver sees as many pixels along a patch as with ViT-S/8, whatever the backbone.
+        small = dataclasses.replace(view, size=view.size // patch * NATIVE_PATCH)
         sources: list[Source] = [(view, ("keys", "heads")), (small, ("pixels",))]
         if self.settings.holes != "none":
             kind = Hidden if self.settings.views else Shifted
@@ -39,6 +39,12 @@ class Peekaboo(Method):
     def forward(self, keys: Tensor) -> Tensor:
         """(B, h, w) logits of the foreground."""
         return self.head(keys)[..., 0].float()
+
+    @torch.no_grad()
+    def mask(self, keys: Tensor, image: Image.Image) -> Tensor:
+        """The (H, W) soft mask of a whole image, on the CPU, from its (1, h, w, D) keys."""
+        logits = enlarge(self(keys)[0], whole(self.settings.size, 1).covers(image))
+        return torch.from_numpy(logits[: image.height, : image.width]).sigmoid()
 
     def terms(
         self, keys: Tensor, heads: Tensor, guides: Tensor, hidden: Tensor | None = None
@@ -102,10 +108,15 @@ def found_seed(keys: Tensor, heads: Tensor) -> Tensor:
 
 
 def zeta(masks: Tensor, solver: BilateralSolver) -> Tensor:
-    r""":math:`\zeta`: enlarge (B, h, w) bool masks, :func:`solve`, and shrink to 0 or 1."""
-    large = interpolate(masks[:, None].byte(), solver.shape[1:], mode="nearest")[:, 0].bool()
-    small = interpolate(solve(large, solver)[:, None].float(), masks.shape[1:], mode="bilinear")
-    return (small[:, 0] > 0.5).float()
+    r""":math:`\zeta`: enlarge (B, h, w) bool masks, :func:`solve`, and shrink to 0 or 1.
+
+    Both resizings are bilinear, and every patch that is then above 0 is kept. A mask whose
+    solution is not trusted stays as it was.
+    """
+    large = interpolate(masks[:, None].float(), solver.shape[1:], mode="bilinear")[:, 0]
+    solved, trusted = _solve(large, solver)
+    small = interpolate(solved[:, None].float(), masks.shape[1:], mode="bilinear")[:, 0] > 0
+    return small.where(trusted, masks).float()
 
 
 def refine(masks: Tensor, image: Image.Image) -> Tensor:
@@ -117,17 +128,22 @@ def refine(masks: Tensor, image: Image.Image) -> Tensor:
 
 
 def solve(masks: Tensor, solver: BilateralSolver) -> Tensor:
-    """The released refinement of (B, H, W) bool masks.
+    """The released refinement of (B, H, W) masks from 0 to 1, as bool.
 
     The solver's result is cut at 0.5 and its holes are filled. The largest region is then called
-    background, even if it is the object. A result whose IoU with the input is 0.5 or less is
-    dropped for the input.
+    background, even if it is the object. A result whose IoU with the input is 0.5 or less is not
+    trusted, and is dropped for the input.
     """
-    cut = (solver(masks) > 0.5).cpu().numpy()
+    solved, trusted = _solve(masks, solver)
+    return solved.where(trusted, masks > 0.5)
+
+
+def _solve(masks: Tensor, solver: BilateralSolver) -> tuple[Tensor, Tensor]:
+    cut, masks = (solver(masks) > 0.5).cpu().numpy(), masks > 0.5
     with ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:
         result = torch.from_numpy(np.stack(list(pool.map(_tidy, cut)))).to(masks.device)
     both, either = (x.count_nonzero(dim=(1, 2)) for x in (result & masks, result | masks))
-    return result.where((2 * both > either)[:, None, None], masks)
+    return result, (2 * both > either)[:, None, None]
 
 
 def _tidy(mask: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The two protocols for scoring object discovery, and the evaluator that every method shares."""
+"""The protocols for scoring object discovery, and the evaluator that every method shares."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from cwlib.images import View
 
 SIDE = 320
 # Side of the centre window in native pixels; None is the image's whole short side.
-WINDOWS = {"standard": None, "authors": 224}
+WINDOWS = {"standard": None, "spot": None, "authors": 224}
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,9 @@ def truth(sample: Sample, protocol: str) -> Truth:
     if sample.truth is None:
         raise CwlibError(f"{sample.name} has no labels to score against.")
     full, crop = sample.truth(), view(protocol).labels
+    if protocol == "spot":
+        background = Truth(full.instances.clip(0), full.classes.clip(0), full.authors)
+        full = full.with_crowds or background
     return Truth(crop(full.instances), crop(full.classes), crop(full.authors))
 
 
@@ -64,7 +67,7 @@ def cases(
     attention: bool = False,
 ) -> Iterator[tuple[Case, Truth]]:
     """Each image, shown to the backbone at ``size`` pixels, with its truth."""
-    items = [(sample, view(protocol, size)) for sample in samples]
+    items = [(sample, view(protocol, backbone.fit(size))) for sample in samples]
     outputs = ("features", "attention") if attention else ("features",)
     cache = CachedFeatures(backbone, items, progress, outputs)
     for index, sample in enumerate(tqdm(samples, "Scoring", disable=not progress)):
@@ -73,16 +76,17 @@ def cases(
         yield Case(cache.read([index])[0], image, looks), truth(sample, protocol)
 
 
-def score(known: Truth, labels: np.ndarray, protocol: str) -> dict[str, float] | None:
-    """One image's scores in percent, and its mask count; ``None`` if the protocol skips it."""
+def score(known: Truth, labels: np.ndarray, protocol: str) -> dict[str, float]:
+    """One image's scores in percent, and its mask count.
+
+    With no true object, FG-ARI is 100 and the overlaps are NaN, which leaves them out of a mean.
+    """
     scored = known.authors if protocol == "authors" else known.instances
     counts = metrics.contingency(scored, labels, ignored=True)
     table = counts[1:]
     if protocol == "authors":
         overlap = {"mBO": metrics.mbo(table)}
     else:
-        if not table[1:].any():
-            return None
         by_class = metrics.contingency(known.classes, labels)
         overlap = {"mBO-i": metrics.mbo(table), "mBO-c": metrics.mbo(by_class)}
     scores = {"FG-ARI": metrics.fg_ari(table), **overlap}
@@ -107,7 +111,7 @@ def evaluate(
         samples: Labelled images.
         backbone: Makes the features, which are cached.
         size: Side of the backbone's input.
-        protocol: ``"standard"`` or ``"authors"``.
+        protocol: ``"standard"``, ``"spot"`` or ``"authors"``.
         progress: Show progress bars.
         attention: Give each case the backbone's attention too.
 
@@ -121,12 +125,12 @@ def evaluate(
         for method, labels in predict(case).items()
     ]
     for method, scores in distributed.gather(found):
-        if scores:
-            rows[method].append(scores)
+        rows[method].append(scores)
     if not rows:
-        raise CwlibError("No image has an object to score.")
-    return {
-        method: {name: float(np.nanmean([row[name] for row in table])) for name in table[0]}
-        | {"scored": len(table)}
-        for method, table in rows.items()
-    }
+        raise CwlibError("There is no image to score.")
+    return {method: _means(table) | {"scored": len(table)} for method, table in rows.items()}
+
+
+def _means(table: list[dict[str, float]]) -> dict[str, float]:
+    columns = {name: np.array([row[name] for row in table]) for name in table[0]}
+    return {k: float(np.nanmean(v)) for k, v in columns.items() if not np.isnan(v).all()}

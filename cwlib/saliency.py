@@ -16,7 +16,7 @@ from cwlib.backbone import Backbone
 from cwlib.cache import CachedFeatures
 from cwlib.datasets import Sample
 from cwlib.errors import CwlibError
-from cwlib.images import Whole
+from cwlib.images import whole
 
 # Beta squared of the F-measure: the usual one, and the one that FOUND and PEEKABOO in effect use.
 USUAL, AUTHORS = 0.3, 0.09
@@ -32,11 +32,13 @@ class Case:
         image: At its native size, at which it is scored.
         seen: The outputs of :meth:`cwlib.backbone.Backbone.look` for a batch of this one image.
         mask: (H, W) bool, the truth if there is one. Only a method called an oracle may read it.
+        white: (H, W) bool, the part of it that PEEKABOO's code counts.
     """
 
     image: Image.Image
     seen: Mapping[str, Tensor]
     mask: np.ndarray | None = None
+    white: np.ndarray | None = None
 
 
 Box = tuple[int, int, int, int] | None
@@ -114,17 +116,22 @@ def cases(
     size: int,
     outputs: Sequence[str],
     progress: bool = False,
+    cache: bool = True,
 ) -> Iterator[Case]:
     """Each image, shown whole to the backbone with the patch count of a square of ``size``."""
-    items = [(sample, Whole(size, backbone.patch)) for sample in samples]
-    cache = CachedFeatures(backbone, items, progress, outputs)
+    view = whole(size, backbone.patch)
+    stored = cache and CachedFeatures(backbone, [(s, view) for s in samples], progress, outputs)
     for index, sample in enumerate(tqdm(samples, "Scoring", disable=not progress)):
-        image, mask = sample.image(), None
+        image, masks = sample.image(), []
         if sample.truth and not sample.boxes:
-            mask = sample.truth().instances > 0
-            if mask.shape != image.size[::-1]:
+            truth = sample.truth()
+            masks = [truth.instances > 0, truth.authors > 0]
+            if masks[0].shape != image.size[::-1]:
                 raise CwlibError(f"The mask of {sample.name} is not the size of its image.")
-        yield Case(image, {name: cache.read([index], name) for name in outputs}, mask)
+        if stored:
+            yield Case(image, {name: stored.read([index], name) for name in outputs}, *masks)
+        else:
+            yield Case(image, backbone.look(view.pixels(image)[None], outputs), *masks)
 
 
 def evaluate(
@@ -134,6 +141,7 @@ def evaluate(
     size: int,
     outputs: Sequence[str] = ("keys",),
     progress: bool = True,
+    cache: bool = True,
 ) -> dict[Any, dict[str, float]]:
     """Mean scores of one or more methods, in percent, at each image's native size.
 
@@ -144,22 +152,25 @@ def evaluate(
         predict: Maps a :class:`Case` to ``{method name: (H, W) soft mask from 0 to 1}``. A
             method that gives a (mask, box) pair also gets the CorLoc of its ``own box``.
         samples: Labelled images.
-        backbone: Makes the ``outputs``, which are cached.
-        size: The backbone sees as many patches as in a square of this side.
+        backbone: Makes the ``outputs``.
+        size: The backbone sees as many patches as in a square of this side; with 0, the image
+            at its own size.
         outputs: What the methods need from :meth:`cwlib.backbone.Backbone.look`.
         progress: Show progress bars.
+        cache: Keep the outputs on disk.
     """
     if unlabelled := [sample.name for sample in samples if not (sample.truth or sample.boxes)]:
         raise CwlibError(f"{unlabelled[0]} has no labels to score against.")
     own, rows = distributed.share(samples), defaultdict(list)
-    found = [
-        entry
-        for sample, case in zip(own, cases(own, backbone, size, outputs, progress), strict=True)
-        for entry in _rows(sample, case, predict)
-    ]
+    pairs = zip(own, cases(own, backbone, size, outputs, progress, cache), strict=True)
+    found = [entry for sample, case in pairs for entry in _rows(sample, case, predict)]
     for method, row in distributed.gather(found):
         rows[method].append(row)
     return {method: summarise(table) | {"scored": len(table)} for method, table in rows.items()}
+
+
+def _iou(truth: Any, mask: np.ndarray) -> Any:
+    return np.count_nonzero(truth & mask) / max(int(np.count_nonzero(truth | mask)), 1)
 
 
 def _rows(sample: Sample, case: Case, predict: Predict) -> Iterator[tuple[Any, dict[str, Any]]]:
@@ -168,11 +179,12 @@ def _rows(sample: Sample, case: Case, predict: Predict) -> Iterator[tuple[Any, d
         soft = found[0] if isinstance(found, tuple) else found
         if case.mask is not None:
             row, share = score(case.mask, soft), np.count_nonzero(case.mask) / soft.size
+            row["IoU (authors)"] = _iou(case.white, soft > 0.5)
             if not SMALL <= share <= LARGE:
                 row["IoU, small" if share < SMALL else "IoU, large"] = row["IoU"]
             yield method, row
         elif len(boxes):
-            chosen = {"CorLoc": largest_box(soft > 0.5)}
+            drawn = {"CorLoc": largest_box(soft > 0.5)}
             if isinstance(found, tuple):
-                chosen["CorLoc, own box"] = found[1]
-            yield method, {name: located(boxes, each) for name, each in chosen.items()}
+                drawn["CorLoc, own box"] = found[1]
+            yield method, {name: located(boxes, each) for name, each in drawn.items()}

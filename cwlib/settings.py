@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
@@ -28,12 +29,18 @@ class Settings:
     r"""One recipe. The fields start at the authors' released settings for PASCAL VOC.
 
     Attributes:
-        method: What is trained. A method ignores the settings that belong to others.
+        method: What is trained. A setting that it does not read is refused.
         backbone: The frozen timm ViT.
         weights: A file of weights for that architecture, in place of timm's own.
         final_norm: Take features after the ViT's final LayerNorm.
-        size: Side of the images that masks are made from, in pixels.
+        colours: Standardise them as in the ``"backbone"``'s own training, or scale them to the
+            ``"signed"`` range from -1 to 1.
+        size: Side of the images that masks are made from, in pixels, rounded to whole patches.
+            With 0, PEEKABOO sees each image at its own size.
         train_size: Side of the training views.
+        crop: A training view is 7/8 of the short side, at a ``"random"`` place or the
+            ``"centre"``, or the ``"whole"`` image squashed to a square.
+        flip: Mirror half of the training views.
         views: Random views of each image, computed once and cached. With 0, every step runs the
             backbone on fresh views, as the paper does.
         patches: Patches drawn from each view in a step; 0 takes all.
@@ -41,6 +48,8 @@ class Settings:
         slots: The number of slots, :math:`K`.
         iterations: Rounds of slot attention.
         initial_slots: Drawn from one learned Gaussian, or one learned vector each.
+        initial_weights: Slot attention starts as ``"released"``, with Xavier and Kaiming weights,
+            zero biases and an orthogonal recurrence, or with ``"pytorch"``'s defaults.
         project: Pass features and slots through a linear layer before the walks.
         temperature: :math:`\tau` of the walks.
         target_temperature: :math:`\tau_S` of the target; ``None`` follows ``temperature``.
@@ -71,6 +80,7 @@ class Settings:
             masks and so with no gradient, or on the ``"soft"`` masks.
         seed_steps: The first steps, in which the head learns from a label-free first guess.
         channels: Scales the layers of the methods that rebuild pixels.
+        anneal: The steps over which SLATE's tokens harden and BO-QSA's query noise fades.
         backbone_rate: In ``walks+backbone``, the backbone's share of the learning rate.
         ema: In ``walks+backbone``, end with a moving average of the weights that has this decay.
     """
@@ -79,8 +89,11 @@ class Settings:
     backbone: str = "vit_small_patch8_224.dino"
     weights: str = ""
     final_norm: bool = False
-    size: int = 224
+    colours: Literal["backbone", "signed"] = "backbone"
+    size: int = 320
     train_size: int = 224
+    crop: Literal["random", "centre", "whole"] = "random"
+    flip: bool = True
     views: int = 0
     patches: int = 0
     centre: bool = False
@@ -88,6 +101,7 @@ class Settings:
     slots: int = 4
     iterations: int = 3
     initial_slots: Literal["gaussian", "learned"] = "gaussian"
+    initial_weights: Literal["released", "pytorch"] = "released"
     project: bool = False
 
     temperature: float = 0.1
@@ -117,6 +131,7 @@ class Settings:
     seed_steps: int = 0
 
     channels: int = 64
+    anneal: int = 30_000
     backbone_rate: float = 1.0
     ema: float = 0.0
 
@@ -127,26 +142,77 @@ class Settings:
                 value = max(value, -1.0)  # The paper's -inf, which JSON cannot hold.
             if isinstance(value, int | float) and not isinstance(value, bool):
                 _check_range(field.name, value)
+            if value != field.default:
+                _refuse(field.name, self.unread())
             object.__setattr__(self, field.name, value)
+        if not self.size and self.method != "peekaboo":
+            raise CwlibError("size must be more than 0, not 0.")
         if self.ema >= 1:
             raise CwlibError(f"ema must be less than 1, not {self.ema}.")
         if self.alpha == self.beta == 0:
             raise CwlibError("alpha and beta are both 0, which leaves nothing to learn from.")
 
+    def unread(self) -> dict[str, str]:
+        """The settings that have no effect on this recipe, each with the reason."""
+        return _unread(self.method, self.decay)
+
     def replace(self, **changes: Any) -> "Settings":
-        """A copy with some settings changed. An unknown name is an error."""
-        known = [field.name for field in dataclasses.fields(self)]
-        if unknown := sorted(changes.keys() - known):
-            raise CwlibError(f"There is no setting {unknown[0]!r}; there are {', '.join(known)}.")
-        return dataclasses.replace(self, **changes)
+        """A copy with some settings changed. One that is unknown, or unread, is an error."""
+        values = dataclasses.asdict(self)
+        if unknown := sorted(changes.keys() - values):
+            raise CwlibError(f"There is no setting {unknown[0]!r}; there are {', '.join(values)}.")
+        values |= changes
+        unread = _unread(values["method"], values["decay"])
+        changed = Settings(**{name: values[name] for name in values if name not in unread})
+        for name in changes:
+            _refuse(name, unread)
+        return changed
+
+    @classmethod
+    def stored(cls, values: Mapping[str, Any]) -> "Settings":
+        """The settings in a file, which may be older than some of them."""
+        values = {"initial_weights": "pytorch", "anneal": 6 * values["warmup"], **values}
+        unread = _unread(values.get("method", "walks"), values["decay"])
+        return cls().replace(**{name: values[name] for name in values if name not in unread})
 
     def for_training(self) -> "Settings":
         """A copy without the settings that only act on a finished model's masks."""
-        return self.replace(split=0, merge=0, refine=False)
+        return dataclasses.replace(self, size=self.train_size, split=0, merge=0, refine=False)
 
 
-_POSITIVE = {"size", "train_size", "slots", "iterations", "temperature", "target_temperature"}
+_WALKS = "walks walks+pixels walks+backbone"
+_TOKENS = "slate bo-qsa"
+_SLOTS = f"{_WALKS} {_TOKENS} slot-attention dinosaur dinosaur-mlp"
+# Settings, and the only methods that read them.
+_READERS = {
+    "crop flip slots iterations initial_slots initial_weights": _SLOTS,
+    "project temperature target_temperature threshold position_target alpha beta average": _WALKS,
+    "split merge": _WALKS,
+    "refine": f"{_WALKS} peekaboo foreground",
+    "colours": f"{_WALKS} dinosaur dinosaur-mlp peekaboo foreground",
+    "centre": "walks walks+pixels dinosaur dinosaur-mlp",
+    "patches": f"{_WALKS} dinosaur-mlp",
+    "holes consistency": "peekaboo",
+    "seed_steps": "peekaboo foreground",
+    "channels": f"walks+pixels slot-attention {_TOKENS}",
+    "anneal": _TOKENS,
+    "backbone_rate ema": "walks+backbone",
+}
+_POSITIVE = {"train_size", "slots", "iterations", "temperature", "target_temperature"}
 _POSITIVE |= {"steps", "batch_size", "learning_rate", "half_life", "channels"}
+
+
+def _unread(method: str, decay: str) -> dict[str, str]:
+    found = {} if decay == "exponential" else {"half_life": f"the decay is {decay}"}
+    for names, methods in _READERS.items():
+        if method not in methods.split():
+            found |= dict.fromkeys(names.split(), f"the method {method} does not read it")
+    return found
+
+
+def _refuse(name: str, unread: Mapping[str, str]) -> None:
+    if name in unread:
+        raise CwlibError(f"{name} would have no effect, since {unread[name]}.")
 
 
 def _typed(name: str, value: Any, kind: Any) -> Any:
@@ -169,13 +235,16 @@ def _check_range(name: str, value: float) -> None:
         raise CwlibError(f"{name} must be 0 or more, not {value}.")
 
 
-_TWO_SLOTS = Settings(slots=2, size=128, train_size=128, beta=10)
-_MOVI = Settings(alpha=0, position_target=True)
+_COCO = Settings(slots=7, alpha=0.1, crop="centre")
+_TWO_SLOTS = Settings(
+    slots=2, beta=10, colours="signed", size=128, train_size=128, crop="whole", flip=False
+)
+_MOVI = Settings(alpha=0, position_target=True, size=128, flip=False)
 
 PAPER = {
     "voc": Settings(),
-    "coco": Settings(slots=7, alpha=0.1),
-    **dict.fromkeys(("cocostuff", "cocostuff27", "cocostuff3"), Settings(slots=11, alpha=0.1)),
+    "coco": _COCO,
+    **dict.fromkeys(("cocostuff", "cocostuff27", "cocostuff3"), _COCO.replace(slots=11)),
     **dict.fromkeys(("birds", "dogs", "cars", "flowers", "duts"), _TWO_SLOTS),
     "movi-c": _MOVI.replace(slots=10),
     "movi-e": _MOVI.replace(slots=11),
@@ -191,6 +260,7 @@ DEFAULT = Settings(
     centre=True,
     slots=8,
     initial_slots="learned",
+    initial_weights="pytorch",
     temperature=0.2,
     target_temperature=0.1,
     threshold=0.3,
@@ -208,6 +278,8 @@ DEFAULT = Settings(
 
 PEEKABOO = Settings(
     method="peekaboo",
+    backbone="vit_small_patch8_224.dino_300ep",
+    size=0,
     holes="heavy",
     steps=500,
     batch_size=50,
@@ -261,7 +333,10 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
         weight_decay=0.01,  # The paper names AdamW alone; this is PyTorch's default.
         clip="norm",
     )
-    on_pixels = written.replace(slots=6 if name == "voc" else written.slots)
+    # The decoders know positions only on the grid that they were trained on.
+    rebuilt = written.replace(size=written.train_size)
+    on_pixels = rebuilt.replace(slots=6 if name == "voc" else written.slots)
+    on_tokens = on_pixels.replace(learning_rate=1e-4)
     recipes = {
         "default": DEFAULT,
         "foreground": FOREGROUND,
@@ -269,9 +344,10 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
         "found": PEEKABOO.replace(holes="none", seed_steps=100),
         "paper": released,
         "as-written": written.replace(project=True, target_temperature=1.0),
-        **{method: written.replace(method=method) for method in ("dinosaur", "dinosaur-mlp")},
-        **{method: on_pixels.replace(method=method) for method in ("slot-attention", "slate")},
-        "bo-qsa": on_pixels.replace(method="bo-qsa", initial_slots="learned"),
+        **{method: rebuilt.replace(method=method) for method in ("dinosaur", "dinosaur-mlp")},
+        "slot-attention": on_pixels.replace(method="slot-attention"),
+        "slate": on_tokens.replace(method="slate"),
+        "bo-qsa": on_tokens.replace(method="bo-qsa", initial_slots="learned"),
     }
     if recipe not in recipes:
         raise CwlibError(f"There is no recipe {recipe!r}; there are {', '.join(recipes)}.")

@@ -8,7 +8,6 @@ from PIL import Image
 from torch import Tensor
 
 from cwlib import fast
-from cwlib.errors import CwlibError
 from cwlib.images import View
 from cwlib.method import Method, Source
 from cwlib.slots import InitialSlots, SlotAttention
@@ -28,15 +27,18 @@ class SlotMethod(Method):
     def build_slots(self, width: int) -> None:
         """Create the initial slots and the slot attention."""
         settings = self.settings
-        if settings.centre and self.reads == "pixels":
-            raise CwlibError(
-                f"centre needs frozen features, which {settings.method} does not read."
-            )
         self.initial = InitialSlots(settings.slots, width, settings.initial_slots == "learned")
         self.attention = SlotAttention(width, settings.iterations)
+        if settings.initial_weights == "released":
+            self.initial.start_as_released()
+            self.attention.start_as_released()
+
+    def view(self, rng: np.random.Generator) -> View:
+        """One draw of a training view."""
+        return View.random(self.settings.train_size, rng, self.settings.crop, self.settings.flip)
 
     def sources(self, rng: np.random.Generator, patch: int) -> list[Source]:
-        return [(View.random(self.settings.train_size, rng), (self.reads,))]
+        return [(self.view(rng), (self.reads,))]
 
     def slots(self, parts: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """(B, N, D) parts to (B, K, D) slots. Without a generator, the same on every call."""

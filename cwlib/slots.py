@@ -38,32 +38,43 @@ class SlotAttention(nn.Module):
         self.gru = nn.GRUCell(width, width)
         self.mlp = _mlp(width)
 
+    def start_as_released(self) -> None:
+        """Xavier weights, Kaiming before the slots' ReLU, zero biases, an orthogonal recurrence."""
+        for name, value in self.named_parameters():
+            if "bias" in name:
+                nn.init.zeros_(value)
+            elif name == "mlp.1.weight":
+                nn.init.kaiming_uniform_(value, nonlinearity="relu")
+            elif name == "gru.weight_hh":
+                nn.init.orthogonal_(value)
+            elif value.ndim == 2:
+                nn.init.xavier_uniform_(value)
+
     def forward(self, features: Tensor, slots: Tensor) -> Tensor:
         """(B, N, D) features and (B, K, D) initial slots to (B, K, D) slots."""
         return self.bind(features, slots)[0]
 
-    def bind(self, features: Tensor, start: Tensor, bilevel: bool = False) -> tuple[Tensor, Tensor]:
-        """The slots, and the last round's (B, K, N) softmax over them.
-
-        With ``bilevel``, as in BO-QSA, only that round has a gradient, and it goes to ``start``.
-        """
-        inputs = self.norm_inputs(self.encode(features))
-        keys, values, slots = self.k(inputs), self.v(inputs), start
-        for remaining in reversed(range(self.iterations)):
-            if bilevel and not remaining:
-                slots = slots.detach() + start - start.detach()
+    def bind(self, features: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """The slots, and the last round's (B, K, N) softmax over them."""
+        keys, values = self.read(features)
+        for _ in range(self.iterations):
             scores = self.query(slots) @ keys.mT  # (B, K, N)
             slots = self.update(slots, compete(scores) @ values)
         return slots, scores.softmax(dim=-2)
+
+    def read(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, N, D) features to their keys and values."""
+        inputs = self.norm_inputs(self.encode(features))
+        return self.k(inputs), self.v(inputs)
 
     def query(self, slots: Tensor) -> Tensor:
         r""":math:`q(s) / \sqrt{D}`. (B, K, D) to (B, K, D)."""
         return self.q(self.norm_slots(slots)) / math.sqrt(slots.shape[-1])
 
-    def update(self, slots: Tensor, gathered: Tensor) -> Tensor:
-        """Equation 3, followed by a residual MLP. Every shape is (B, K, D)."""
+    def update(self, slots: Tensor, gathered: Tensor, kept: Tensor | float = 1.0) -> Tensor:
+        """Equation 3, and a residual MLP that ``kept`` scales. Every shape is (B, K, D)."""
         slots = self.gru(gathered.flatten(0, 1), slots.flatten(0, 1)).view_as(slots)
-        return slots + self.mlp(slots)
+        return slots + kept * self.mlp(slots)
 
 
 class InitialSlots(nn.Module):
@@ -81,6 +92,11 @@ class InitialSlots(nn.Module):
             nn.init.xavier_uniform_(self.log_spread)
         fixed = torch.randn(1, count, width, generator=torch.Generator().manual_seed(0))
         self.register_buffer("fixed", fixed, persistent=False)
+
+    def start_as_released(self) -> None:
+        """Xavier weights. The Gaussian's have the bound of a square matrix."""
+        for value in self.parameters():
+            nn.init.xavier_uniform_(value if self.log_spread is None else value[None])
 
     def forward(self, batch: int, generator: torch.Generator | None = None) -> Tensor:
         """(B, K, D). Without a generator every image gets the same draw, so masks repeat."""

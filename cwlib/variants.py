@@ -10,7 +10,6 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from cwlib.backbone import Backbone
 from cwlib.baselines.layers import Positions, TransformerDecoder, channels_first
-from cwlib.images import View
 from cwlib.method import Source
 from cwlib.model import CyclicWalks
 
@@ -33,9 +32,8 @@ class Reconstructing(CyclicWalks):
         self.paint = nn.Linear(width, 3 * PAINTED**2)
 
     def sources(self, rng: np.random.Generator, patch: int) -> list[Source]:
-        size = self.settings.train_size
-        view = View.random(size, rng)
-        small = dataclasses.replace(view, size=size // patch * PAINTED)
+        view = self.view(rng)
+        small = dataclasses.replace(view, size=view.size // patch * PAINTED)
         return [(view, ("features",)), (small, ("pixels",))]
 
     def loss(self, *inputs: Tensor, generator: torch.Generator | None = None) -> Tensor:  # type: ignore[override]
@@ -68,7 +66,7 @@ class FineTuned(CyclicWalks):
         patches = self.vit.forward_features(images)[:, self.vit.num_prefix_tokens :].float()
         return patches.unflatten(1, self.vit.patch_embed.dynamic_feat_size(images.shape[2:]))
 
-    def loss(self, features: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    def loss(self, features: Tensor, generator: torch.Generator | None = None) -> Tensor:  # type: ignore[override]
         return super().loss(self.features(features), generator)
 
     @torch.no_grad()

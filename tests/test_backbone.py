@@ -69,9 +69,26 @@ def test_unknown_backbones_are_refused(name):
         Backbone(name)
 
 
+def test_peekaboos_checkpoint_is_dinos_300_epoch_file(tmp_path, monkeypatch):
+    state = timm.create_model("vit_small_patch8_224", num_classes=0).state_dict()
+    (folder := tmp_path / "hub/checkpoints").mkdir(parents=True)
+    torch.save(state, folder / "dino_deitsmall8_300ep_pretrain.pth")
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    loaded = Backbone.of(preset("peekaboo"), device="cpu").vit
+    assert torch.equal(loaded.blocks[3].mlp.fc1.weight, state["blocks.3.mlp.fc1.weight"])
+
+
+def test_signed_colours_run_from_minus_one_to_one(backbone, reference):
+    signed = Backbone(backbone.name, colours="signed", device="cpu", precision="float32")
+    images = (torch.tensor(PIXELS) / 127.5 - 1).permute(0, 3, 1, 2)
+    (expected,) = reference.forward_intermediates(images, indices=1, intermediates_only=True)
+    assert_close(signed(PIXELS), expected.permute(0, 2, 3, 1), atol=1e-4, rtol=1e-4)
+    assert signed.fingerprint != backbone.fingerprint
+
+
 def test_a_backbone_must_fit_the_settings(backbone, tiny):
     with pytest.raises(CwlibError, match="multiples of 16"):
-        Backbone.of(tiny.replace(size=50), backbone)
+        Backbone.of(tiny.replace(train_size=50), backbone)
     with pytest.raises(CwlibError, match="final_norm=True"):
         Backbone.of(tiny.replace(final_norm=True), backbone)
 

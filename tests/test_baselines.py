@@ -3,13 +3,12 @@ import torch
 from torch.testing import assert_close
 
 from cwlib import CwlibError, preset, train
-from cwlib.baselines.layers import TransformerDecoder
+from cwlib.baselines.layers import TransformerDecoder, dropout
 from cwlib.experiments import Experiment, Split
 from cwlib.method import Method, create
 from cwlib.semantic import instances
-from cwlib.slots import SlotAttention
 
-SMALL = {"size": 32, "train_size": 32, "views": 1, "batch_size": 4, "channels": 8, "warmup": 2}
+SMALL = {"size": 32, "train_size": 32, "views": 1, "batch_size": 4, "warmup": 2}
 BASELINES = ["slot-attention", "slate", "bo-qsa", "dinosaur", "dinosaur-mlp"]
 
 
@@ -18,6 +17,7 @@ def test_each_learns_moves_every_parameter_and_reloads(method, backbone, scenes,
     recipe = method if method in BASELINES else "paper"
     rate = 3e-3 if method in BASELINES[:3] else 4e-4
     options = {"backbone": backbone.name, "steps": 20, "weight_decay": 0, "learning_rate": rate}
+    options |= {} if method.startswith("dinosaur") else {"channels": 8}
     settings = preset(recipe, method=method, **SMALL, **options)
     run = train(settings, scenes, backbone, progress=False)
     assert sum(run.losses[-3:]) < 0.95 * sum(run.losses[:3])
@@ -52,16 +52,54 @@ def test_the_decoder_keeps_images_apart_and_copies_no_weight_for_each_token():
     assert [50, 64, 64] not in shapes
 
 
-def test_the_bilevel_gradient_is_that_of_the_last_round_alone():
-    head, features = SlotAttention(8, 3).double(), torch.randn(1, 10, 8).double()
-    start = torch.randn(1, 2, 8).double().requires_grad_()
-    slots, _ = head.bind(features, start, bilevel=True)
-    assert_close(slots, head(features, start))
-    head.iterations = 2
-    inner = head(features, start).detach().requires_grad_()
-    head.iterations = 1
-    expected = torch.autograd.grad(head(features, inner).sum(), inner)
-    assert_close(torch.autograd.grad(slots.sum(), start), expected)
+def test_reading_the_slots_is_multi_head_attention():
+    block, tokens, slots = (
+        TransformerDecoder(16).blocks[0],
+        torch.randn(2, 5, 16),
+        torch.randn(2, 3, 16),
+    )
+    read, attention = block.cross(*(x.transpose(0, 1) for x in (tokens, slots, slots)))
+    assert_close(block._read(tokens, slots, dropout(0, None)), (read.transpose(0, 1), attention.mT))
+
+
+def test_dropout_keeps_the_mean_and_draws_from_its_generator_alone():
+    state, ones = torch.get_rng_state(), torch.ones(200, 100)
+    dropped = dropout(0.1, torch.Generator().manual_seed(0))(ones)
+    assert [dropped.eq(0).float().mean(), dropped.mean()] == pytest.approx([0.1, 1], abs=0.01)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_bo_qsa_trains_its_queries_by_the_last_round_alone():
+    model, images = create(preset("bo-qsa", channels=4, slots=2), 8), torch.randn(1, 3, 8, 8)
+    head = model.attention
+    keys, values = head.read(model.encoder(images).flatten(2).mT)
+
+    def step(slots):
+        shares = (head.query(slots) @ keys.mT).softmax(dim=1)
+        return head.update(slots, shares @ values / (1 + shares.sum(dim=2, keepdim=True)))
+
+    inner, slots = (
+        step(step(model.initial(1))).detach().requires_grad_(),
+        model.bind(images, None, None)[0],
+    )
+    assert_close(slots, step(inner))
+    (expected,) = torch.autograd.grad(step(inner).sum(), inner)
+    assert_close(torch.autograd.grad(slots.sum(), model.initial.mean)[0], expected[0])
+
+
+def test_bo_qsas_query_noise_fades_by_step_30_000():
+    model, images = create(preset("bo-qsa", channels=4, iterations=1), 8), torch.randn(1, 3, 8, 8)
+    for step, noisy in ((0, True), (30_000, False)):
+        model.before_step(step)
+        first, second = (model.bind(images, None, g)[1] for g in (None, torch.Generator()))
+        assert torch.equal(first, second) != noisy
+
+
+@pytest.mark.parametrize("recipe", ["slate", "bo-qsa"])
+def test_the_released_rates(recipe):
+    model = create(preset(recipe, channels=4), 8)
+    rates = [model.settings.learning_rate * model.rate(n) for n in ("decoder.", "paint.0.bias")]
+    assert rates == pytest.approx([1e-4, 3e-4])
 
 
 def test_fine_tuning_rates_and_average(backbone, scenes):
@@ -95,15 +133,16 @@ def test_instances_part_distant_patches_of_one_slot():
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({"centre": True}, "centre needs"), ({"channels": 6}, "multiples of 4")]
+    ("change", "cause"),
+    [({"centre": True}, "centre would have no effect"), ({"channels": 6}, "multiples of 4")],
 )
 def test_settings_that_a_method_cannot_use_are_refused(change, cause):
     with pytest.raises(CwlibError, match=cause):
         create(preset("slate", **change), 384)
 
 
-def test_restoring_slate_leaves_its_temperature():
+def test_restoring_slate_leaves_its_schedule():
     model = create(preset("slate", channels=4), 8)
     model.before_step(15_000)
     model.restore(model.state_dict())
-    assert model.temperature.item() == pytest.approx(0.55)
+    assert model.fading.item() == pytest.approx(0.5)

@@ -53,7 +53,7 @@ def test_coco_under_both_protocols(tmp_path):
     (tmp_path / "coco/annotations/instances_val2017.json").write_text(json.dumps(content))
     truth = datasets.load("coco", "val", tmp_path)[0].truth()
     assert truth.instances.tolist() == [[1, 2, -1, 3, 0, 0]]
-    assert truth.classes.tolist() == [[18, 18, -1, 3, 0, 0]]
+    assert truth.classes.tolist() == [[18, 18, 18, 3, 0, 0]]
     assert truth.authors.tolist() == [[0, 1, 3, 5, 3, 0]]
 
 

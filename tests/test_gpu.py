@@ -172,7 +172,9 @@ def test_a_checkpoint_moves_between_devices(exact, scenes, tmp_path):
 def test_every_other_method_starts_as_in_float32_and_without_a_graph(
     settings, gpu, exact, scenes, monkeypatch
 ):
-    settings = settings.replace(**SMALL).replace(steps=6, channels=16, learning_rate=1e-4, ema=0.5)
+    settings = settings.replace(**SMALL).replace(steps=6, learning_rate=1e-4)
+    changes = {"channels": 16, "ema": 0.5}
+    settings = settings.replace(**{k: changes[k] for k in changes.keys() - settings.unread()})
     ours, plain = (train(settings, scenes, frozen).losses for frozen in (gpu, exact))
     assert ours[0] == pytest.approx(plain[0], rel=0.05)
     monkeypatch.setenv("CWLIB_OFF", "graphs")

@@ -9,6 +9,7 @@ from scipy.ndimage import binary_fill_holes
 from cwlib import CwlibError, CyclicWalks, Finder, holes, peekaboo, preset, train
 from cwlib.bilateral import BilateralSolver
 from cwlib.holes import Hidden, Squashed
+from cwlib.images import Native
 from cwlib.peekaboo import Peekaboo
 from cwlib.training import learning_rate
 
@@ -69,6 +70,34 @@ def test_zeta_fills_holes_and_keeps_the_input_where_the_solver_strays():
     assert torch.equal(result[0], square)
     assert torch.equal(result[1], square)  # On a blank guide the solver erases it.
     assert torch.equal(result[2], masks[2])  # So large that it is inverted, and then dropped.
+
+
+def test_zeta_keeps_each_patch_that_the_object_touches_at_its_centre():
+    guides, masks = torch.zeros(1, 96, 96, 3), torch.zeros(1, 12, 12, dtype=torch.bool)
+    # A patch is read at its pixels 3 and 4. The object reaches pixel 3 of row 9 and column 9.
+    guides[0, 24:76, 24:76], masks[0, 3:9, 3:9] = 255, True
+    expected = torch.zeros_like(masks)
+    expected[0, 3:10, 3:10] = True
+    assert torch.equal(peekaboo.zeta(masks, BilateralSolver(guides)).bool(), expected)
+
+
+def test_a_view_starts_from_a_short_side_of_224():
+    stripes = Image.fromarray(np.tile(np.repeat([0, 255], 20).astype(np.uint8), (1120, 28)))
+    # Stripes 20 pixels wide are 4 at 224, and at a scale of 0.1 they are lost.
+    assert Squashed(224).pixels(stripes).std() > 80 > 10 > Squashed(224, 0.1).pixels(stripes).std()
+
+
+def test_at_native_size_a_patch_spans_eight_pixels_and_the_padding_is_cut_off():
+    image, model = Image.new("RGB", (21, 16), "red"), Peekaboo(preset("peekaboo"), 1)
+    pixels = Native(16).pixels(image)
+    assert pixels.shape == (32, 48, 3) and pixels[0, 41:43].tolist() == [
+        [255, 0, 0],
+        [124, 116, 104],
+    ]
+    model.load_state_dict({"head.weight": torch.ones(1, 1), "head.bias": torch.zeros(1)}, False)
+    mask = model.mask(torch.tensor([-1.0, -1, 1]).expand(1, 2, 3)[..., None], image) > 0.5
+    assert mask.tolist() == [[False] * 16 + [True] * 5] * 16
+    assert Native(1).pixels(Image.new("RGB", (4000, 3000))).size <= 3 * 6400
 
 
 def test_holes_are_filled_as_scipy_fills_them():

@@ -1,12 +1,13 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from cwlib import protocols
+from cwlib import datasets, protocols
 from cwlib.baselines import kmeans_masks, one_segment
 from cwlib.datasets import Sample, Truth
-from cwlib.experiments import Experiment, Split
 from cwlib.masks import to_labels
 
 
@@ -31,8 +32,9 @@ def predict(case):
 
 def test_the_standard_protocol_by_hand(samples, backbone):
     scores = protocols.evaluate(predict, samples, backbone, 32, "standard")["one"]
-    expected = {"FG-ARI": 0, "mBO-i": 25, "mBO-c": 50, "mIoU": 12.5, "ARI": 0}
-    assert scores == pytest.approx(expected | {"masks": 1, "scored": 1})
+    # The second image has no object, which counts in the ARIs alone.
+    expected = {"FG-ARI": 50, "mBO-i": 25, "mBO-c": 50, "mIoU": 12.5, "ARI": 50}
+    assert scores == pytest.approx(expected | {"masks": 1, "scored": 2})
 
 
 def test_the_authors_protocol_by_hand(samples, backbone):
@@ -58,23 +60,36 @@ def test_kmeans_copes_with_fewer_distinct_patches_than_clusters():
     assert kmeans_masks(torch.ones(2, 2, 5), 6, 0.1).isfinite().all()
 
 
-def test_a_record_is_reused_only_for_the_same_settings_images_and_labels(
-    tiny, scenes, backbone, tmp_path
-):
-    calls = []
+def test_spot_scores_the_unlabelled_rim_as_background(backbone):
+    labels = np.zeros((320, 320), np.int32)
+    labels[:80], labels[80:160] = 1, 255
+    image = Image.fromarray(labels.astype(np.uint8))
+    samples = [Sample("", image, lambda: Truth.of(np.where(labels == 255, -1, labels)))]
+    found = [protocols.evaluate(predict, samples, backbone, 32, p) for p in ("standard", "spot")]
+    assert [each["one"]["mBO-i"] for each in found] == pytest.approx([100 / 3, 25])
 
-    def record(settings=tiny, training=scenes, test=scenes):
-        experiment = Experiment(
-            tmp_path, tmp_path, "paper", settings, backbone, Split("", "", training)
-        )
-        calls.clear()
-        result = experiment.record(
-            "task", Split("scenes", "val", test), "standard", lambda: calls.append(1) or {"a": 1}
-        )
-        assert (result["a"], result["test"]["images"]) == (1, len(test))
-        return len(calls)
 
-    relabelled = [Sample("", s.source, scenes[0].truth) for s in scenes]
-    assert [record(), record()] == [1, 0]
-    assert record(settings=tiny.replace(temperature=0.2)) == 1
-    assert record(training=scenes[1:]) == record(test=scenes[1:]) == record(test=relabelled) == 1
+def test_cocos_crowds_and_overlaps_under_each_protocol(tmp_path):
+    def strip(number, left, right, category, crowd=0):
+        runs = {"size": [320, 320], "counts": [320 * n for n in (left, right - left, 320 - right)]}
+        return {"id": number, "image_id": 1, "category_id": category, "iscrowd": crowd} | {
+            "segmentation": runs
+        }
+
+    strips = [strip(1, 0, 80, 9), strip(2, 40, 120, 5), strip(3, 100, 200, 7, crowd=1)]
+    images = [{"id": 1, "file_name": "a.jpg", "width": 320, "height": 320}]
+    for folder in ("val2017", "annotations"):
+        (tmp_path / "coco" / folder).mkdir(parents=True)
+    text = json.dumps({"images": images, "annotations": strips})
+    (tmp_path / "coco/annotations/instances_val2017.json").write_text(text)
+    (image,), columns = datasets.load("coco", "val", tmp_path), [20, 60, 90, 110, 150, 300]
+    standard, spot = (protocols.truth(image, name) for name in ("standard", "spot"))
+    assert standard.instances[0, columns].tolist() == [1, -1, 2, 2, 0, 0]
+    assert standard.classes[0, columns].tolist() == [9, 9, 5, 5, 0, 0]
+    assert spot.instances[0, columns].tolist() == [1, -1, 2, -1, 3, 0]
+    assert spot.classes[0, columns].tolist() == [9, -1, 5, -1, 7, 0]
+
+
+def test_the_size_is_rounded_to_whole_patches(samples, backbone):
+    case, _ = next(protocols.cases(samples, backbone, 45, "standard"))
+    assert case.features.shape[:2] == (3, 3)

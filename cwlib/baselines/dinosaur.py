@@ -1,11 +1,14 @@
 """DINOSAUR (Seitzer et al., 2023), which rebuilds the frozen features from the slots."""
 
+from collections.abc import Iterable
+from itertools import chain
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from cwlib.baselines.layers import Positions, TransformerDecoder, shifted
-from cwlib.method import uniform
+from cwlib.method import Chunk, uniform
 from cwlib.slot_method import SlotMethod
 
 HIDDEN = 1024
@@ -20,6 +23,14 @@ class Dinosaur(SlotMethod):
         self.start = nn.Parameter(torch.zeros(width))
         self.embed = nn.Sequential(nn.Linear(width, width, bias=False), nn.LayerNorm(width))
         self.decoder = TransformerDecoder(width)
+
+    @torch.no_grad()
+    def prepare(self, epoch: Iterable[Chunk]) -> None:
+        # DINO's features are a fifth as large as a LayerNorm's output, whose gain would otherwise
+        # take thousands of steps to shrink.
+        first = next(chunks := iter(epoch))
+        super().prepare(chain([first], chunks))
+        self.decoder.norm.weight.fill_(self.parts(first[0]).std())
 
     def forward(
         self, parts: Tensor, generator: torch.Generator | None = None

@@ -1,8 +1,15 @@
 """The encoders and decoders that the reconstructing methods share."""
 
+import math
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, scaled_dot_product_attention
+
+from cwlib.method import uniform
+
+Drop = Callable[..., Tensor]
 
 
 class Positions(nn.Module):
@@ -38,6 +45,21 @@ def convolutional_encoder(channels: int, width: int) -> nn.Sequential:
     return nn.Sequential(*layers, nn.Conv2d(channels, width, 5, padding=2), Ramps(width))
 
 
+def dropout(chance: float, generator: torch.Generator | None) -> Drop:
+    """Dropout that draws from ``generator``, so that a run resumes exactly. None drops nothing.
+
+    The result takes a tensor, and the number of its last axes that share one draw.
+    """
+
+    def drop(values: Tensor, shared: int = 0) -> Tensor:
+        if generator is None or not chance:
+            return values
+        shape = values.shape[: values.ndim - shared] + (1,) * shared
+        return values * (uniform(shape, generator, values) >= chance) / (1 - chance)
+
+    return drop
+
+
 class TransformerDecoder(nn.Module):
     """Blocks in which tokens attend to those before them, and then to the slots."""
 
@@ -47,12 +69,15 @@ class TransformerDecoder(nn.Module):
         self.blocks = nn.ModuleList(_Block(width, heads) for _ in range(depth))
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, tokens: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, tokens: Tensor, slots: Tensor, drop: Drop | None = None
+    ) -> tuple[Tensor, Tensor]:
         """(B, N, D) tokens to the same, with the last block's (B, K, N) attention to the slots."""
-        slots = self.slots(slots)
+        slots, drop = self.slots(slots), drop or dropout(0, None)
+        tokens = drop(tokens)
         for block in self.blocks:
-            tokens, attention = block(tokens, slots)
-        return self.norm(tokens), attention.mT
+            tokens, attention = block(tokens, slots, drop)
+        return self.norm(tokens), attention
 
 
 class _Block(nn.Module):
@@ -65,16 +90,28 @@ class _Block(nn.Module):
             nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
         )
 
-    def forward(self, tokens: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, tokens: Tensor, slots: Tensor, drop: Drop) -> tuple[Tensor, Tensor]:
         projected = self.qkv(self.norms[0](tokens)).unflatten(-1, (3, self.heads, -1))
         query, key, value = projected.permute(2, 0, 3, 1, 4)
-        mixed = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        tokens = tokens + self.out(mixed.transpose(1, 2).flatten(2))
-        # Given a transposed view, autocast without gradients copies the weights for each token.
-        asking, slots = (x.transpose(0, 1).contiguous() for x in (self.norms[1](tokens), slots))
-        read, attention = self.cross(asking, slots, slots)
-        tokens = tokens + read.transpose(0, 1)
-        return tokens + self.mlp(self.norms[2](tokens)), attention
+        # All queries lose the same keys, so that no N x N matrix need be stored.
+        mixed = scaled_dot_product_attention(query, key, drop(value, 1), is_causal=True)
+        tokens = tokens + drop(self.out(mixed.transpose(1, 2).flatten(2)))
+        read, attention = self._read(self.norms[1](tokens), slots, drop)
+        tokens = tokens + drop(read)
+        return tokens + drop(self.mlp(self.norms[2](tokens))), attention
+
+    def _read(self, tokens: Tensor, slots: Tensor, drop: Drop) -> tuple[Tensor, Tensor]:
+        """``cross(tokens, slots, slots)``, with the query and output maps moved to the K slots."""
+        asks, keys, values = self.cross.in_proj_weight.unflatten(0, (3, self.heads, -1))
+        tells = self.cross.out_proj.weight.T.unflatten(0, (self.heads, -1))
+        flat, shape = slots.flatten(0, 1), slots.shape[:2]
+        keys, values = (
+            (flat @ first.mT @ second).unflatten(1, shape).transpose(0, 1).flatten(1, 2)
+            for first, second in ((keys, asks), (values, tells))
+        )  # (B, heads K, D)
+        scores = (tokens @ keys.mT).float().unflatten(-1, (self.heads, -1))
+        attention = (scores / math.sqrt(asks.shape[1])).softmax(dim=-1)  # (B, N, heads, K)
+        return drop(attention).flatten(2) @ values, attention.mean(dim=2).mT
 
 
 def shifted(tokens: Tensor, start: Tensor) -> Tensor:

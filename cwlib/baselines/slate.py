@@ -12,6 +12,8 @@ from cwlib.method import uniform
 from cwlib.slot_method import SlotMethod
 
 PATCH = 4
+# As released: dropout in the decoder, BO-QSA's DropPath, and the VAE's share of the learning rate.
+DROPOUT, DROP_PATH, VAE_RATE = 0.1, 0.2, 3.0
 
 
 class Slate(SlotMethod):
@@ -22,7 +24,7 @@ class Slate(SlotMethod):
     """
 
     reads = "pixels"
-    temperature: Tensor
+    fading: Tensor
 
     def build(self) -> None:
         channels = self.settings.channels
@@ -56,13 +58,16 @@ class Slate(SlotMethod):
         self.build_slots(width)
         self.decoder = layers.TransformerDecoder(width)
         self.predict = nn.Linear(width, vocabulary, bias=False)
-        self.register_buffer("temperature", torch.ones(()), persistent=False)
+        self.register_buffer("fading", torch.ones(()), persistent=False)
 
     def before_step(self, step: int) -> None:
-        """The Gumbel softmax's temperature falls from 1 to 0.1 over six times the warm-up."""
+        """``fading`` follows a cosine from 1 to 0, and the tokens' temperature from 1 to 0.1."""
         super().before_step(step)
-        done = min(1, step / max(6 * self.settings.warmup, 1))
-        self.temperature.fill_(0.55 + 0.45 * math.cos(math.pi * done))
+        done = min(1, step / max(self.settings.anneal, 1))
+        self.fading.fill_((1 + math.cos(math.pi * done)) / 2)
+
+    def rate(self, name: str) -> float:
+        return VAE_RATE if name.startswith(("tokenise.", "paint.")) else 1.0
 
     def embed(self, tokens: Tensor) -> Tensor:
         """(B, h, w) tokens to (B, N, D), with their positions."""
@@ -79,11 +84,12 @@ class Slate(SlotMethod):
         images = layers.channels_first(pixels)
         logits = self.tokenise(images).float()
         noisy = logits - uniform(logits.shape, generator, logits).log_().neg_().log_()
-        painted = self.paint((noisy / self.temperature).softmax(dim=1))
+        painted = self.paint((noisy / (0.1 + 0.9 * self.fading)).softmax(dim=1))
         tokens = noisy.argmax(dim=1)
         embedded = self.embed(tokens)
         slots, _ = self.bind(images, embedded, generator)
-        decoded, _ = self.decoder(layers.shifted(embedded, self.start), slots)
+        drop = layers.dropout(DROPOUT, generator)
+        decoded, _ = self.decoder(layers.shifted(embedded, self.start), slots, drop)
         guessed = self.predict(decoded).flatten(0, 1)
         error = mse_loss(painted, images, reduction="sum") / 4  # As if pixels ran from 0 to 1.
         return (error + cross_entropy(guessed, tokens.flatten(), reduction="sum")) / len(images)
@@ -100,7 +106,9 @@ class BoQsa(Slate):
     """SLATE's decoder, with slots that start as learned queries and read convolutional features.
 
     The rounds of attention before the last are an inner optimisation with no gradient. The last
-    round's gradient passes straight through to the queries.
+    round's gradient passes straight through to the queries. In training, the queries get noise in
+    proportion to their size, which fades out. A slot's mean has 1 added to its denominator, so one
+    that wins nothing reads nothing.
     """
 
     def build(self) -> None:
@@ -110,5 +118,16 @@ class BoQsa(Slate):
     def bind(
         self, images: Tensor, embedded: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        features = self.encoder(images).flatten(2).mT
-        return self.attention.bind(features, self.initial(len(images), generator), bilevel=True)
+        head, drop = self.attention, layers.dropout(DROP_PATH, generator)
+        keys, values = head.read(self.encoder(images).flatten(2).mT)
+        slots = start = self.initial(len(images), generator)
+        if generator is not None:
+            noise = torch.randn(start.shape, generator=generator, device=generator.device)
+            slots = start = start + self.fading * noise.to(start) * start.detach()
+        for remaining in reversed(range(head.iterations)):
+            if not remaining:
+                slots = slots.detach() + start - start.detach()
+            attention = (head.query(slots) @ keys.mT).softmax(dim=-2)  # (B, K, N)
+            gathered = attention / (attention.sum(dim=-1, keepdim=True) + 1) @ values
+            slots = head.update(slots, gathered, drop(start.new_ones(len(start), 1, 1)))
+        return slots, attention

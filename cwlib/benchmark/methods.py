@@ -22,7 +22,8 @@ def _settings(bench: Bench, recipe: str, batch: int) -> Settings:
     shared = {
         name: getattr(bench.settings, name) for name in ("weights", "size", "train_size", "slots")
     }
-    return preset(recipe, batch_size=batch, **shared)
+    base = preset(recipe, backbone=bench.settings.backbone, batch_size=batch)
+    return base.replace(**{name: shared[name] for name in shared.keys() - base.unread()})
 
 
 def _parameters(model: nn.Module) -> int:

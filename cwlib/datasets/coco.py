@@ -51,13 +51,16 @@ def _boxes(index: COCO, image_id: int) -> np.ndarray:
 
 def _truth(index: COCO, image_id: int) -> Truth:
     entry = index.imgs[image_id]
-    instances, classes, authors, claims = np.zeros((4, entry["height"], entry["width"]), np.int32)
+    maps = np.zeros((7, entry["height"], entry["width"]), np.int32)
+    instances, classes, authors, claims, all_instances, all_classes, all_claims = maps
     for number, annotation in enumerate(index.imgToAnns[image_id]):
-        mask = index.annToMask(annotation).astype(bool)
+        mask, category = index.annToMask(annotation).astype(bool), annotation["category_id"]
         # As released: the first object weighs zero, and overlaps add up to other ids.
         authors[mask] += number
+        all_instances[mask], all_classes[mask] = number + 1, category
+        all_claims += mask
         if not annotation["iscrowd"]:
-            instances[mask], classes[mask] = number + 1, annotation["category_id"]
+            instances[mask], classes[mask] = number + 1, classes[mask].clip(min=category)
             claims += mask
-    instances[claims > 1] = classes[claims > 1] = IGNORE
-    return Truth(instances, classes, authors)
+    instances[claims > 1] = all_instances[all_claims > 1] = all_classes[all_claims > 1] = IGNORE
+    return Truth(instances, classes, authors, Truth(all_instances, all_classes, authors))

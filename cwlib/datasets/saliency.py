@@ -38,5 +38,7 @@ def _pairs(dataset: str, root: str | Path | None, images: str, masks: str) -> li
 
 
 def binary(path: Path) -> Truth:
-    """A grey or RGB mask, cut at one half."""
-    return Truth.of(np.array(load_image(path, upright=False).convert("L")) > 127)
+    """A grey or RGB mask, cut at one half. The authors' code counts only pure white."""
+    grey = np.array(load_image(path, upright=False).convert("L"))
+    inside = (grey > 127).astype(np.int32)
+    return Truth(inside, inside, (grey == 255).astype(np.int32))

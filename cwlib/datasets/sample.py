@@ -25,12 +25,14 @@ class Truth:
     Attributes:
         instances: One id for each object.
         classes: One id for each category.
-        authors: The labels that the Cyclic Walks code scores against.
+        authors: The labels that the code of Cyclic Walks, or of PEEKABOO, scores against.
+        with_crowds: The truth that SPOT scores against, where the dataset has crowds.
     """
 
     instances: np.ndarray
     classes: np.ndarray
     authors: np.ndarray
+    with_crowds: "Truth | None" = None
 
     @classmethod
     def of(cls, labels: np.ndarray) -> "Truth":
