@@ -10,20 +10,31 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pooch
+from PIL import Image
+from tqdm import tqdm
 
+from cwlib import CwlibError
 from cwlib.datasets import data_root
+from cwlib.datasets.sample import lines
+from cwlib.images import load_image
 
 
 class Download(NamedTuple):
     url: str
     digest: str | None  # SHA-256, or "md5:..."; None where the publishers give none.
     result: str  # The file or folder that it provides, below the data root.
-    inside: str | None = None  # The part of an archive that becomes the result; None for a file.
+    inside: str | None = None  # The pattern of an archive's part that is kept; None for a file.
 
 
 class Manual(NamedTuple):
     result: str
     steps: str
+
+
+class Photos(NamedTuple):
+    result: str
+    source: str  # The folder of the originals, below the data root.
+    names: Path = Path(__file__).with_name("subsets") / "folder-photos-1200.txt"
 
 
 COCO = "http://images.cocodataset.org"
@@ -48,7 +59,7 @@ COCO_IMAGES = {
     "val2017": "4f7e2ccb2866ec5041993c9cf2a952bbed69647b115d0f74da7ce8f4bef82f05",
     "train2017": "69a8bb58ea5f8f99d24875f21416de2e9ded3178e903f1f7603e283b9e06d929",
 }
-DATASETS: dict[str, list[Download | Manual]] = {
+DATASETS: dict[str, list[Download | Manual | Photos]] = {
     "voc": [
         VOC12,
         Download(
@@ -96,7 +107,7 @@ DATASETS: dict[str, list[Download | Manual]] = {
             "https://www.robots.ox.ac.uk/~xuji/datasets/COCOStuff164kCurated.tar.gz",
             None,
             "cocostuff/curated",
-            "curated",
+            "*/*/curated",  # Below COCO/CocoStuff164k, in a letter case on which sources disagree.
         ),
         Download(
             "http://calvin.inf.ed.ac.uk/wp-content/uploads/data/cocostuffdataset/"
@@ -181,9 +192,37 @@ DATASETS: dict[str, list[Download | Manual]] = {
         )
     ],
 }
+DATASETS["photos"] = [*DATASETS["voc07"], Photos("photos", "VOCdevkit/VOC2007/JPEGImages")]
+DATASETS["stuff-json"] = [
+    Download(
+        f"{COCO}/annotations/stuff_annotations_trainval2017.zip",
+        None,
+        "coco/annotations/stuff_val2017.json",
+        "annotations/stuff_val2017.json",
+    )
+]
+DATASETS["book"] = [
+    item
+    for name in ("voc", "photos", "coco", "stuff-json", "duts", "ecssd")
+    for item in DATASETS[name]
+]
 
 
-def fetch(item: Download | Manual, root: Path) -> None:
+def reduce(source: Path, target: Path, names: list[str]) -> None:
+    """Copy photographs at a short side of at most 336 pixels, as the book's models saw them."""
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        (made := Path(scratch, "made")).mkdir()
+        for name in tqdm(names, target.name):
+            image = load_image(source / name, upright=False)
+            scale = min(1, 336 / min(image.size))
+            size = round(image.width * scale), round(image.height * scale)
+            image.resize(size, Image.Resampling.BICUBIC).save(
+                made / name, quality=65, optimize=True
+            )
+        made.replace(target)
+
+
+def fetch(item: Download | Manual | Photos, root: Path) -> None:
     """Put one download in place, whole or not at all. What is already there is left alone."""
     target = root / item.result
     if target.exists():
@@ -191,6 +230,8 @@ def fetch(item: Download | Manual, root: Path) -> None:
         return
     if isinstance(item, Manual):
         raise ValueError(f"{target} has to be fetched by hand. {item.steps}")
+    if isinstance(item, Photos):
+        return reduce(root / item.source, target, lines(item.names))
     file = Path(pooch.retrieve(item.url, item.digest, path=root / ".downloads", progressbar=True))
     if item.inside is None:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -204,10 +245,12 @@ def fetch(item: Download | Manual, root: Path) -> None:
         except (shutil.ReadError, tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
             file.unlink()  # With no checksum, a rerun would otherwise trust it.
             raise ValueError(f"{item.url} is damaged or unsafe: {error}") from error
-        if not (unpacked / item.inside).exists():
-            raise ValueError(f"{file} has no {item.inside}; unpack it by hand as {target}.")
+        found = [unpacked] if item.inside == "." else list(unpacked.glob(item.inside))
+        found = [path for path in found if "__MACOSX" not in path.parts]
+        if len(found) != 1:
+            raise ValueError(f"{file} has no single {item.inside}; unpack it by hand as {target}.")
         target.parent.mkdir(parents=True, exist_ok=True)
-        (unpacked / item.inside).replace(target)
+        found[0].replace(target)
     file.unlink()
 
 
@@ -220,5 +263,5 @@ if __name__ == "__main__":
         for dataset in arguments.datasets:
             for entry in DATASETS[dataset]:
                 fetch(entry, data_root(arguments.root))
-    except (OSError, ValueError) as failure:
+    except (CwlibError, OSError, ValueError) as failure:
         sys.exit(str(failure))

@@ -8,6 +8,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from cwlib import CwlibError, datasets
 from cwlib.book import ROOT
@@ -48,6 +49,29 @@ def test_a_bad_archive_without_a_checksum_leaves_nothing(tmp_path, served, fault
     with pytest.raises(ValueError, match="damaged or unsafe"):
         script["fetch"](script["Download"](f"{served}/a.tgz", None, "set", "."), tmp_path / "data")
     assert not [path for path in (tmp_path / "data").rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("spelling", ["CocoStuff164k", "COCOStuff164k"])
+def test_the_curated_lists_are_found_two_folders_deep(tmp_path, served, spelling):
+    with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as file:
+        file.add(__file__, f"COCO/{spelling}/curated/val2017/list.txt")
+    download = script["DATASETS"]["cocostuff"][0]._replace(url=f"{served}/a.tar.gz")
+    script["fetch"](download, tmp_path / "data")
+    assert (tmp_path / "data/cocostuff/curated/val2017/list.txt").exists()
+
+
+def test_the_photos_are_made_whole_or_not_at_all(tmp_path):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "names").write_text("a.jpg\nb.jpg\n")
+    item = script["Photos"]("photos", "source", tmp_path / "names")
+    Image.new("RGB", (500, 375)).save(tmp_path / "source/a.jpg")
+    with pytest.raises(CwlibError, match=r"b\.jpg"):
+        script["fetch"](item, tmp_path)
+    assert not (tmp_path / "photos").exists()
+    Image.new("RGB", (333, 500)).save(tmp_path / "source/b.jpg")
+    script["fetch"](item, tmp_path)
+    sizes = [sample.image().size for sample in datasets.folder(tmp_path / "photos")]
+    assert sizes == [(448, 336), (333, 500)]
 
 
 def test_a_manual_download_gives_its_steps(tmp_path):
