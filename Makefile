@@ -13,8 +13,8 @@ book: notebooks ## Execute the chapters and write _build/html/index.html
 notebooks: $(INSTALLED)
 	python -m cwlib.book.notebooks
 
-experiments: $(INSTALLED) ## Every run, or those that start with ONLY; SCALE=paper is full size
-	python -m cwlib.book.run --scale $(SCALE) $(ONLY)
+experiments: $(INSTALLED) ## Every run, or those that start with ONLY; SCALE=paper is full size; DRY=1 lists them
+	python -m cwlib.book.run --scale $(SCALE) $(if $(DRY),--dry-run) $(ONLY)
 
 gpu: $(INSTALLED) ## Test, time and train on a GPU, into runs/gpu and the book; ONLY picks parts or jobs
 	python -m cwlib.book.gpu $(ONLY)

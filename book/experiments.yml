@@ -1,72 +1,89 @@
 # Every run behind the book, by name: its notebook, and its parameters at each scale. `book` is for
 # a CPU, `gpu` is for minutes on an H100, and `paper` is the papers' own: make experiments SCALE=...
-# Names that start with a dot hold shared values.
-.small: &small
-  backbone: vit_small_patch16_224.dino
-  size: 224
-  views: 1
-  train_on: voc:train coco:train
-  steps: 150
-  batch_size: 12
-  changes: {warmup: 15}
-  seeds: 3
-.scored: &scored {<<: *small, protocols: standard}
+# Names that start with a dot hold shared values. The chapters' text describes the `book` runs.
+.voc: &voc {train_on: "voc:train@205 folder:photos@1200", tests: "voc:val@217"}
+.coco: &coco {dataset: coco, train_on: "voc:train@205 folder:photos@1200 coco:train@40", tests: "coco:val@100"}
+.all-voc: &all-voc {train_on: "voc:trainaug@10582", tests: "voc:val@1449"}
+.all-coco: &all-coco {dataset: coco, train_on: "coco:train@118287", tests: "coco:val@5000"}
+.dino: &dino {backbone: vit_small_patch16_224.dino}
+# 80,000 views of 196 patches, tested on 400.
+.table: &table {<<: *dino, views: 2, steps: 625, changes: {warmup: 60}}
 .backbones: &backbones
   DINO B/16: vit_base_patch16_224.dino
   DINOv2 S/14: vit_small_patch14_dinov2.lvd142m
   DINOv2 S/14 with registers: vit_small_patch14_reg4_dinov2.lvd142m
   DINOv2 B/14: vit_base_patch14_dinov2.lvd142m
-.pixels: &pixels {size: 32, train_size: 32, channels: 16, steps: 1200, batch_size: 16, warmup: 100, learning_rate: 0.001}
-.compared: &compared
-  <<: *scored
-  steps: 240
-  batch_size: 8
-  seeds: 1
-  stages: 4
-  figures: false
-  each: &each {dinosaur-mlp: {patches: 32}, slot-attention: {<<: *pixels, channels: 32}, slate: *pixels, bo-qsa: *pixels}
+.pixels: &pixels {size: 32, train_size: 32, channels: 16, steps: 1200, learning_rate: 1e-3}
+.tokens: &tokens {<<: *pixels, anneal: 600}
+.rivals: &rivals {<<: *dino, views: 2, batch_size: 16, changes: {warmup: 100}, seeds: 1, figures: false}
+# Twice the pixels give ViT-S/16 the patches of ViT-S/8, in training and in tests.
+.doubled: &doubled {<<: *dino, size: 448, test_size: 640}
+.hiding: &hiding
+  <<: *dino
+  train_on: duts:train@10553
+  tests: ecssd:test@1000 duts:test@5019
+  size: 448
+  test_size: 0
+  views: 1
 
-discovery:
+discovery-short:
   notebook: discovery
-  book: {photos: photos, backbone: vit_small_patch16_224.dino, size: 448, views: 2, steps: 2000}
-  paper: {train_split: trainaug}
+  book: {<<: [*voc, *dino], size: 448, views: 2, steps: 2000, changes: {initial_weights: pytorch}}
+discovery-voc:
+  notebook: discovery
+  book:
+    <<: [*voc, *doubled]
+    views: 2
+    steps: 10000
+    stages: [100, 300, 600, 1000, 1500, 2000, 2500, 3000, 4000, 5000, 6000, 7000, 8000, 9000]
+  paper: {<<: *all-voc, seeds: 5}
 default:
   notebook: default
-  book: {photos: photos}
-  paper: {train_split: trainaug}
+  book: {<<: *voc, tests: "voc:val@217 coco:val@100"}
+  paper: {<<: *all-voc, tests: "voc:val@1449 coco:val@5000"}
 ladder:
   notebook: ladder
-  book: {photos: photos}
-  paper: {train_split: trainaug}
+  book: *voc
+  paper: *all-voc
 protocol:
   notebook: protocol
-  book: {}
-  paper: {}
+  book: {tests: "voc:val@217 coco:val@100"}
+  paper: {tests: "voc:val@1449 coco:val@5000"}
 
-peekaboo:
+peekaboo-variants:
   notebook: peekaboo
   book:
-    {images: 200, tests: "ecssd:test voc:val", backbone: vit_small_patch16_224.dino, size: 448, views: 1, steps: 200, batch_size: 10}
-  paper: {test_size: 352} # About the patches of an ECSSD image at its native size.
-foreground:
+    <<: *dino
+    train_on: duts:train@800
+    images: 200
+    tests: ecssd:test@1000 voc:val@217
+    size: 448
+    views: 1
+    steps: 200
+    batch_size: 10
+  paper:
+    train_on: duts:train@10553
+    tests: ecssd:test@1000 duts:test@5019 dut-omron:test@5168 voc07:trainval@5011 voc12:trainval@11540 coco20k:test@19817
+peekaboo-released: {notebook: peekaboo, book: {<<: *hiding, only: "Random start, as released"}}
+peekaboo-found: {notebook: peekaboo, book: {<<: *hiding, only: "FOUND's start, no hidden branch"}}
+foreground-seeds:
   notebook: foreground
-  book: {tests: "ecssd:test voc:val voc:train"}
-  paper: {tests: "ecssd:test duts:test dut-omron:test voc:val voc07:trainval voc12:trainval coco20k:test"}
+  book: {train_on: "duts:train@800 voc:train@205", tests: "ecssd:test@1000 voc:val@217 voc:train@205"}
+foreground-whole:
+  notebook: foreground
+  book: {model: &shipped cwlib/foreground.safetensors, tests: "ecssd:test@1000 duts:test@5019 voc07:trainval@5011"}
+  paper: {model: *shipped, tests: "dut-omron:test@5168 voc12:trainval@11540 coco20k:test@19817"}
 
 extraction-ecssd:
   notebook: extraction
   book:
+    <<: *table
     dataset: duts
-    images: 200
-    tests: ecssd:test voc:val
-    methods: paper
-    backbone: vit_small_patch16_224.dino
+    train_on: duts:train@800
+    tests: ecssd:test@1000 voc:val@217
+    recipe: paper
     size: 256
-    test_size: 448
     views: 1
-    steps: 300
-    batch_size: 12
-    changes: {warmup: 30}
     seeds: 3
     figures: false
 extraction-birds: {notebook: extraction, paper: {dataset: birds}}
@@ -77,19 +94,24 @@ extraction-flowers: {notebook: extraction, paper: {dataset: flowers}}
 comparison-scenes:
   notebook: comparison
   book:
-    <<: *compared
+    <<: *rivals
     dataset: scenes
-    train_on: scenes:train
+    train_on: scenes:train@96
+    tests: scenes:val@24
+    protocols: standard
     size: 112
-    each: {<<: *each, dinosaur-mlp: {patches: 10, steps: 1200, learning_rate: 0.001}}
+    steps: 300
+    stages: 1
+    each:
+      dinosaur-mlp: {patches: 10, steps: 600, learning_rate: 1e-3}
+      slot-attention: {<<: *pixels, channels: 32}
+      slate: *tokens
+      bo-qsa: *tokens
 comparison-voc:
   notebook: comparison
-  book: *compared
-  paper: {}
-comparison-coco:
-  notebook: comparison
-  book: {<<: *compared, dataset: coco, methods: paper dinosaur dinosaur-mlp, stages: 1}
-  paper: {dataset: coco, train_on: "coco:train"}
+  book: {<<: [*voc, *rivals], recipe: paper dinosaur, steps: 5000, stages: [125, 250, 500, 1000, 1500, 2000, 2500, 3000, 4000]}
+  paper: *all-voc
+comparison-coco: {notebook: comparison, paper: *all-coco}
 comparison-movi-c:
   notebook: comparison
   paper: {dataset: movi-c, train_on: "movi-c:train", protocols: standard}
@@ -98,78 +120,80 @@ comparison-movi-e:
   paper: {dataset: movi-e, train_on: "movi-e:train", protocols: standard}
 comparison-clevrtex:
   notebook: comparison
-  paper: {dataset: clevrtex, train_on: "clevrtex:train", split: test, protocols: standard}
+  paper: {dataset: clevrtex, train_on: "clevrtex:train@40000", tests: "clevrtex:test@5000", protocols: standard}
 
 semantic-voc:
   notebook: semantic
-  book: *small
-  paper: {}
+  book: {<<: [*voc, *table], seeds: 3}
+  paper: *all-voc
 semantic-stuff27:
   notebook: semantic
-  book: {<<: *small, dataset: cocostuff27, split: json}
-  paper: {dataset: cocostuff27, train_on: "cocostuff27:train"}
+  book: {<<: [*coco, *table], dataset: cocostuff27, tests: "cocostuff27:json@100", seeds: 1}
+  paper: {dataset: cocostuff27, train_on: "cocostuff27:train", tests: "cocostuff27:val@2175"}
 semantic-stuff3:
   notebook: semantic
-  book: {<<: *small, dataset: cocostuff3, split: json}
-  paper: {dataset: cocostuff3, train_on: "cocostuff3:train"}
+  book: {<<: [*coco, *table], dataset: cocostuff3, tests: "cocostuff3:json@100", seeds: 1}
+  paper: {dataset: cocostuff3, train_on: "cocostuff3:train@35228", tests: "cocostuff3:val@1432"}
 
 ablation-voc:
   notebook: ablation
-  book: {<<: *scored, backbones: *backbones}
-  paper: {}
+  book: {<<: [*voc, *table], seeds: 3, backbones: *backbones}
+  paper: *all-voc
 ablation-coco:
   notebook: ablation
-  book: {<<: *scored, dataset: coco, backbones: *backbones}
-  paper: {dataset: coco, train_on: "coco:train"}
+  book: {<<: [*coco, *table], seeds: 1, backbones: *backbones}
+  paper: *all-coco
 finetune:
   notebook: finetune
-  book: {<<: *scored, steps: 60, batch_size: 4, changes: {warmup: 6}, ema: 0.9, seeds: 1}
-  paper: {}
+  book:
+    <<: *dino
+    train_on: voc:train@205 coco:train@40
+    tests: voc:val@217
+    views: 1
+    steps: 60
+    batch_size: 4
+    changes: {warmup: 6}
+    ema: 0.9
+    seeds: 1
+  paper: *all-voc
 speed:
   notebook: speed
   book: {photos: photos}
   paper: {}
 
 # The gpu scale, most valuable first. `make gpu` gives each run a process, several at a time.
-.gpu: &gpu
-  backbone: vit_small_patch16_224.dino
-  size: 224
-  views: 4
-  train_on: folder:photos voc:train coco:train
-  seeds: 1
+.gpu: &gpu {<<: [*voc, *dino], views: 4, seeds: 1}
 .rival: &rival {<<: *gpu, steps: 8000, batch_size: 64, stages: 3, changes: {warmup: 500}, figures: false}
-.on-pixels: &on-pixels {size: 64, train_size: 64, channels: 32, learning_rate: 0.001}
-.painter: &painter {<<: *rival, each: {slot-attention: *on-pixels, slate: *on-pixels, bo-qsa: *on-pixels}}
-.shapes: &shapes {<<: *painter, dataset: scenes, train_on: "scenes:large", protocols: standard}
-.voc: &voc {<<: *gpu, steps: 5000, backbones: {}, changes: {size: 320}}
-.coco: &coco {<<: *voc, dataset: coco}
-.hiding: &hiding {tests: "ecssd:test voc:val", backbone: vit_small_patch16_224.dino, size: 448}
+.on-pixels: &on-pixels {size: 64, train_size: 64, channels: 32, learning_rate: 1e-3}
+.on-tokens: &on-tokens {<<: *on-pixels, anneal: 3000}
+.painter: &painter {<<: *rival, each: {slot-attention: *on-pixels, slate: *on-tokens, bo-qsa: *on-tokens}}
+.shapes: &shapes {<<: *painter, dataset: scenes, train_on: "scenes:large@1024", tests: "scenes:val@24", protocols: standard}
+.voc-table: &voc-table {<<: *gpu, steps: 5000, backbones: {}}
+.coco-table: &coco-table {<<: [*coco, *voc-table]}
 
-# The authors test on 40 by 40 patches what they train on 28 by 28.
-discovery-long:
-  notebook: discovery
-  gpu: {photos: photos, backbone: vit_small_patch16_224.dino, size: 448, views: 8, steps: 40000, stages: 5, changes: {size: 640}}
-comparison-voc-dinosaur: {notebook: comparison, gpu: {<<: *rival, methods: paper dinosaur}}
-comparison-voc-mlp: {notebook: comparison, gpu: {<<: *rival, methods: dinosaur-mlp}}
-comparison-scenes-slot-attention: {notebook: comparison, gpu: {<<: *shapes, methods: slot-attention}}
-comparison-scenes-slate: {notebook: comparison, gpu: {<<: *shapes, methods: slate}}
-comparison-scenes-bo-qsa: {notebook: comparison, gpu: {<<: *shapes, methods: bo-qsa}}
-comparison-voc-slot-attention: {notebook: comparison, gpu: {<<: *painter, methods: slot-attention}}
-comparison-voc-slate: {notebook: comparison, gpu: {<<: *painter, methods: slate}}
-comparison-voc-bo-qsa: {notebook: comparison, gpu: {<<: *painter, methods: bo-qsa}}
-ablation-voc-full: {notebook: ablation, gpu: {<<: *voc, only: Full}}
-ablation-voc-walks: {notebook: ablation, gpu: {<<: *voc, only: only}}
-ablation-voc-temperature: {notebook: ablation, gpu: {<<: *voc, only: Temperature}}
-ablation-voc-slots: {notebook: ablation, gpu: {<<: *voc, only: slots}}
-ablation-voc-threshold: {notebook: ablation, gpu: {<<: *voc, only: Threshold}}
-ablation-voc-reconstruction: {notebook: ablation, gpu: {<<: *voc, only: reconstruction}}
-ablation-coco-full: {notebook: ablation, gpu: {<<: *coco, only: Full}}
-ablation-coco-walks: {notebook: ablation, gpu: {<<: *coco, only: only}}
-ablation-coco-temperature: {notebook: ablation, gpu: {<<: *coco, only: Temperature}}
-ablation-coco-slots: {notebook: ablation, gpu: {<<: *coco, only: slots}}
-ablation-coco-threshold: {notebook: ablation, gpu: {<<: *coco, only: Threshold}}
+discovery-long: {notebook: discovery, gpu: {<<: [*voc, *doubled], views: 8, steps: 40000, stages: 5}}
+comparison-voc-dinosaur: {notebook: comparison, gpu: {<<: *rival, recipe: paper dinosaur}}
+comparison-voc-mlp: {notebook: comparison, gpu: {<<: *rival, recipe: dinosaur-mlp}}
+comparison-scenes-slot-attention: {notebook: comparison, gpu: {<<: *shapes, recipe: slot-attention}}
+comparison-scenes-slate: {notebook: comparison, gpu: {<<: *shapes, recipe: slate}}
+comparison-scenes-bo-qsa: {notebook: comparison, gpu: {<<: *shapes, recipe: bo-qsa}}
+comparison-voc-slot-attention: {notebook: comparison, gpu: {<<: *painter, recipe: slot-attention}}
+comparison-voc-slate: {notebook: comparison, gpu: {<<: *painter, recipe: slate}}
+comparison-voc-bo-qsa: {notebook: comparison, gpu: {<<: *painter, recipe: bo-qsa}}
+ablation-voc-full: {notebook: ablation, gpu: {<<: *voc-table, only: Full}}
+ablation-voc-walks: {notebook: ablation, gpu: {<<: *voc-table, only: only}}
+ablation-voc-temperature: {notebook: ablation, gpu: {<<: *voc-table, only: Temperature}}
+ablation-voc-slots: {notebook: ablation, gpu: {<<: *voc-table, only: slots}}
+ablation-voc-threshold: {notebook: ablation, gpu: {<<: *voc-table, only: Threshold}}
+ablation-voc-reconstruction: {notebook: ablation, gpu: {<<: *voc-table, only: reconstruction}}
+ablation-coco-full: {notebook: ablation, gpu: {<<: *coco-table, only: Full}}
+ablation-coco-walks: {notebook: ablation, gpu: {<<: *coco-table, only: only}}
+ablation-coco-temperature: {notebook: ablation, gpu: {<<: *coco-table, only: Temperature}}
+ablation-coco-slots: {notebook: ablation, gpu: {<<: *coco-table, only: slots}}
+ablation-coco-threshold: {notebook: ablation, gpu: {<<: *coco-table, only: Threshold}}
 finetune-voc:
   notebook: finetune
   gpu: {<<: *gpu, steps: 1000, batch_size: 64, changes: {warmup: 100}, ema: 0.99}
-peekaboo-fresh: {notebook: peekaboo, gpu: {<<: *hiding, only: "Random start, as released"}}
-peekaboo-found: {notebook: peekaboo, gpu: {<<: *hiding, only: "FOUND's start, no hidden branch"}}
+.fresh: &fresh {<<: *hiding, train_on: "duts:train@800", tests: "ecssd:test@1000 voc:val@217", views: 0}
+peekaboo-fresh: {notebook: peekaboo, gpu: {<<: *fresh, only: "Random start, as released"}}
+peekaboo-fresh-found: {notebook: peekaboo, gpu: {<<: *fresh, only: "FOUND's start, no hidden branch"}}

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cwlib.semantic import categorise
     from cwlib.training import train
 
+__version__ = "0.6.0"
 __all__ = [
     "CwlibError",
     "CyclicWalks",

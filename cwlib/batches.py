@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cwlib import distributed, holes, loading
 from cwlib.backbone import Backbone
-from cwlib.cache import CachedFeatures, Item
+from cwlib.cache import CachedFeatures, require_space
 from cwlib.datasets import Sample
 from cwlib.devices import speed_ups
 from cwlib.errors import CwlibError
@@ -39,13 +39,21 @@ class Batches:
         self.settings = model.settings
         self.kinds = self._sources(samples[0], 0)
         drawn = [(s, self._sources(s, n)) for s in samples for n in range(self.settings.views)]
+        items = ([(sample, views[n][0]) for sample, views in drawn] for n in range(len(self.kinds)))
         self.caches = [
-            self._cache([(sample, views[n][0]) for sample, views in drawn], outputs, progress)
-            for n, (_, outputs) in enumerate(self.kinds)
+            CachedFeatures(backbone, chosen, outputs=outputs, later=True)
+            for chosen, (_, outputs) in zip(items, self.kinds, strict=True)
             if drawn
         ]
         on_cpu = self.caches and backbone.device.type == "cpu"
         self.targets = model.cached_targets(self.caches[0]) if on_cpu else None
+        if drawn:
+            require_space(sum(each.needed() for each in (*self.caches, self.targets) if each))
+        for cache in self.caches:
+            if distributed.join():
+                cache.fill(progress, distributed.share(range(len(drawn))))
+                distributed.wait()  # Machines that do not share a disk then compute the rest.
+            cache.fill(progress)
         self.resident = self._resident()
         self.count = len(drawn) or len(samples)
         self._epoch, self._order = -1, np.arange(0)
@@ -84,12 +92,6 @@ class Batches:
             return tuple(held.index_select(0, indices).to(dtype) for held in self.resident)
         device = self.backbone.device
         return tuple(x.to(device).to(dtype) if isinstance(x, Tensor) else x for x in loaded)
-
-    def _cache(self, items: list[Item], outputs: Sequence[str], progress: bool) -> CachedFeatures:
-        if distributed.join():
-            CachedFeatures(self.backbone, distributed.share(items), progress, outputs)
-            distributed.wait()  # Machines that do not share a disk then compute the rest.
-        return CachedFeatures(self.backbone, items, progress, outputs)
 
     def _outputs(self) -> list[tuple[CachedFeatures, str]]:
         pairs = zip(self.caches, self.kinds, strict=False)  # Fresh views have no caches.

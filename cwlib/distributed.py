@@ -2,7 +2,9 @@
 
 import atexit
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -10,6 +12,17 @@ import torch
 from torch import distributed
 
 T = TypeVar("T")
+_ALONE = ContextVar("alone", default=False)
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Inside this block, each process works as if there were no other."""
+    token = _ALONE.set(True)
+    try:
+        yield
+    finally:
+        _ALONE.reset(token)
 
 
 def rank() -> int:
@@ -19,7 +32,7 @@ def rank() -> int:
 
 def count() -> int:
     """The number of processes."""
-    return int(os.environ.get("WORLD_SIZE", 1))
+    return 1 if _ALONE.get() else int(os.environ.get("WORLD_SIZE", 1))
 
 
 def join() -> bool:

@@ -1,28 +1,33 @@
 """What the experiment notebooks share: train once, measure once, and record what was used."""
 
+import copy
 import dataclasses
 import hashlib
 import json
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cwlib import datasets, distributed, holes, protocols, records
+from cwlib import distributed, holes, probes, protocols, records, storage
 from cwlib.backbone import Backbone
+from cwlib.baselines import kmeans_masks, one_segment
 from cwlib.datasets import Sample
 from cwlib.files import atomic
 from cwlib.masks import to_labels
 from cwlib.method import Method
 from cwlib.settings import Settings
-from cwlib.training import Run, train
+from cwlib.training import Run, alike, rehearse, train
 
-Measure = Callable[[], Mapping[str, Any]]
+# A record's probe scores this many test images, and the scores may move by this many points.
+PROBED_IMAGES, TOLERANCE = 6, 0.02
+# Takes experiments and test images, and gives scores by (place among those experiments, method).
+Evaluate = Callable[[Sequence["Experiment"], Sequence[Sample]], Mapping[Any, Mapping[str, float]]]
 
 
 def key(settings: Settings, *parts: object) -> str:
@@ -35,6 +40,12 @@ def key(settings: Settings, *parts: object) -> str:
     return hashlib.sha256(json.dumps([changed, parts], sort_keys=True).encode()).hexdigest()[:10]
 
 
+def stops(last: int, stages: int | Sequence[int]) -> list[int]:
+    """Rising steps up to ``last``: those listed, or so many of 1, 1/2, 1/4 ... of it."""
+    listed = [max(1, last >> n) for n in range(stages)] if isinstance(stages, int) else stages
+    return sorted({last, *(steps for steps in listed if steps < last)})
+
+
 @dataclass
 class Split:
     """Named images: the ``split`` of a ``dataset``."""
@@ -42,30 +53,6 @@ class Split:
     dataset: str
     split: str
     samples: Sequence[Sample]
-
-    @classmethod
-    def load(
-        cls,
-        dataset: str,
-        split: str,
-        root: str | None = None,
-        photos: str | None = None,
-        limit: int | None = None,
-    ) -> "Split":
-        """A dataset's split, or its first ``limit`` images, and any folder of ``photos``.
-
-        That folder is absolute, or below the data root.
-        """
-        samples = datasets.load(dataset, split, root)[:limit]
-        if photos:
-            samples += datasets.load("folder", photos, root)
-        return cls(dataset, f"{split} + photos" if photos else split, samples)
-
-    @classmethod
-    def each(cls, names: str, root: str | None = None, limit: int | None = None) -> "list[Split]":
-        """The splits in a list such as ``"ecssd:test voc:val"``."""
-        pairs = [name.partition(":") for name in names.split()]
-        return [cls.load(dataset, split, root, limit=limit) for dataset, _, split in pairs]
 
     @classmethod
     def join(cls, splits: "Sequence[Split]") -> "Split":
@@ -92,7 +79,8 @@ class Split:
         """A digest of the labels."""
         digest = hashlib.sha256()
         for known in (sample.truth() for sample in self.samples if sample.truth):
-            for labels in (known.instances, known.classes, known.authors):
+            crowds = known.with_crowds or known
+            for labels in (known.instances, known.classes, known.authors, crowds.instances):
                 digest.update(labels.tobytes())
         return digest.hexdigest()[:16]
 
@@ -113,8 +101,11 @@ class Experiment:
         recipe: What the records call it.
         settings: The recipe itself.
         backbone: The one that the settings name.
-        training: The images to train on.
+        training: The images to train on; none for a method that needs no training.
+        changes: The settings in which the reader departed from the recipe.
         earlier: The same run with fewer steps, from which this one carries on.
+        given: A finished model, which is scored in place of training one.
+        rehearsals: Shared among experiments, so that all seeds and stages rehearse once.
     """
 
     folder: Path
@@ -123,122 +114,186 @@ class Experiment:
     settings: Settings
     backbone: Backbone
     training: Split
+    changes: Mapping[str, Any] = field(default_factory=dict)
     earlier: "Experiment | None" = None
+    given: Method | None = None
+    rehearsals: "dict[str, tuple[Method, list[float]]]" = field(default_factory=dict)
 
-    @property
+    @cached_property
     def name(self) -> str:
-        """The stem of the checkpoint, made from all that decides the weights."""
+        """The stem of the checkpoint, made from all that decides the weights but the code."""
         inputs = self.backbone.fingerprint, self.training.description["digest"]
-        files = filter(None, [holes.digest(self.settings.holes)])
+        weights = self.given and storage.digest(self.given.state_dict())
+        files = filter(None, [holes.digest(self.settings.holes), weights])
         return f"run-{key(self.settings.for_training(), *inputs, *files)}"
+
+    @cached_property
+    def rehearsal(self) -> "tuple[Experiment, list[float]]":
+        """This experiment with the model of :func:`cwlib.training.rehearse`, and its probe."""
+        model, probe = self.given and copy.deepcopy(self.given).cpu(), list[float]()
+        if self.training.samples:
+            inputs = self.backbone.fingerprint, self.training.description["digest"]
+            if (name := key(self.settings.replace(seed=0, steps=1), inputs)) not in self.rehearsals:
+                run = rehearse(self.settings, self.training.samples, self.backbone)
+                self.rehearsals[name] = run.model, run.probe
+            model, probe = self.rehearsals[name]
+        twin: dict[str, Any] = {"backbone": self.backbone.reference}
+        twin["settings"] = model.settings if model else self.settings
+        return dataclasses.replace(self, given=model, **twin), probe
 
     @cached_property
     def run(self) -> Run:
         """The finished run. Training starts, or resumes, when this is first needed."""
-        checkpoint = self.runs / f"{self.name}.checkpoint"
-        if self.earlier and not any(distributed.gather([checkpoint.exists()])):
-            _ = self.earlier.model  # Its training leaves the checkpoint.
-            with atomic(checkpoint) as scratch:
-                shutil.copy(self.runs / f"{self.earlier.name}.checkpoint", scratch)
-        return train(self.settings, self.training.samples, self.backbone, checkpoint=checkpoint)
+        path = self.runs / f"{self.name}.checkpoint"
+        stored = storage.read(path, "checkpoint")[1] if path.exists() else None
+        if not _holds(stored and self._trained_alike(stored.get("probe"))):
+            _set_aside(path)
+            if self.earlier:
+                _ = self.earlier.model  # Its training leaves the checkpoint.
+                with atomic(path) as scratch:
+                    shutil.copy(self.runs / f"{self.earlier.name}.checkpoint", scratch)
+        return train(self.settings, self.training.samples, self.backbone, checkpoint=path)
 
     @cached_property
     def model(self) -> Any:
         """The last step's model, read back from float16, so that what is scored is what ships."""
+        if self.given:
+            return self.given.to(self.backbone.device)
         path = self.runs / f"model-{key(self.settings, self.name)}.safetensors"
         self.run.model.save(path, half=True, overwrite=True)
         del self.run  # Its optimiser would otherwise stay in memory for every run of a sweep.
         print("The model is in", path)
         return Method.load(path).to(self.backbone.device)
 
-    def stages(self, count: int) -> "list[Experiment]":
-        """This run, stopped after 1, 1/2, 1/4 ... of its steps, in ``count`` rising stages."""
-        stages: list[Experiment] = []
-        for steps in sorted({max(1, self.settings.steps >> n) for n in range(count)}):
-            changes: dict[str, Any] = {"earlier": stages[-1] if stages else None}
+    def stages(self, stages: int | Sequence[int]) -> "list[Experiment]":
+        """This run, stopped at each of its :func:`stops`."""
+        found: list[Experiment] = []
+        for steps in stops(self.settings.steps, stages):
+            changes: dict[str, Any] = {"earlier": found[-1] if found else None}
             changes["settings"] = self.settings.replace(steps=steps)
-            stages.append(dataclasses.replace(self, **changes))
-        return stages
+            found.append(dataclasses.replace(self, **changes))
+        return found
 
-    def record(self, task: str, test: Split, protocol: str, measure: Measure) -> dict[str, Any]:
-        """Return the record of a task, and call ``measure`` for its results only if it is new."""
-        record = {"task": task, "protocol": protocol, "test": test.tested(task)}
-        return self._once(self.record_name(task, test, protocol), record, measure)
-
-    def record_name(self, task: str, test: Split, protocol: str) -> str:
-        """The stem of a record's file, made from all that decides its results."""
+    def path(self, task: str, test: Split, protocol: str) -> Path:
+        """A record's file, whose name is made from all that decides its results but the code."""
         digest = key(self.settings, self.name, self.recipe, test.tested(task))
-        return f"{task}-{test.dataset}-{protocol}-{digest}"
+        return self.folder / f"{task}-{test.dataset}-{protocol}-{digest}.json"
 
     def curve(self) -> dict[str, Any]:
         """The record of training: its time, and the mean loss over up to 100 spans of steps."""
-
-        def measure() -> Mapping[str, object]:
+        path = self.folder / f"training-{self.name}.json"
+        if not self.has(path, {}):
             losses = np.array(self.run.losses)
             spans = np.array_split(np.arange(len(losses)), min(len(losses), 100))
             means = {int(span[-1]) + 1: round(losses[span].mean(), 5) for span in spans}
-            seconds, used = round(self.run.seconds, 1), self.run.speed_ups
-            return {"training_seconds": seconds, "losses": means, "speed-ups": used}
-
-        return self._once(f"training-{self.name}", {"task": "training"}, measure)
-
-    def discovery(
-        self, predict: protocols.Predict, test: Split, protocol: str, attention: bool = False
-    ) -> dict[str, Any]:
-        """The record of :func:`cwlib.protocols.evaluate`."""
-        arguments = predict, test.samples, self.backbone, self.settings.size, protocol
-
-        def measure() -> dict[str, Any]:
-            return {"scores": protocols.evaluate(*arguments, attention=attention)}
-
-        return self.record("discovery", test, protocol, measure)
-
-    def _once(self, name: str, record: dict[str, Any], measure: Measure) -> dict[str, Any]:
-        path = self.folder / f"{name}.json"
-        # All processes look before any can write, so that they take the same branch.
-        if all(distributed.gather([path.exists()])):
-            print("Already measured:", path.name)
-        else:
-            began = time.perf_counter()
-            record |= {"recipe": self.recipe, "training": self.training.description, **measure()}
-            record["run"] = self.name
-            record["settings"] = dataclasses.asdict(self.settings)
-            record["seconds"] = round(time.perf_counter() - began, 1)
-            if distributed.rank() == 0:
-                records.write(path, record, self.backbone)
-            distributed.wait()
+            record = {"task": "training", "training_seconds": round(self.run.seconds, 1)}
+            self.write(path, record | {"losses": means, "speed-ups": self.run.speed_ups}, {})
         return records.read(path)
 
+    def has(self, path: Path, scores: Mapping[str, Any]) -> bool:
+        """Whether there is a record whose probe agrees with the rehearsal and its ``scores``."""
+        stored = records.read(path).get("probe") if path.exists() else None
+        same = stored and self._trained_alike(stored["losses"])
+        if held := _holds(stored and same and probes.agree(stored["scores"], scores, TOLERANCE)):
+            print("Already measured:", path.name)
+        elif path.exists():
+            print("Measuring again, since other code made", path.name)
+        return held
 
-def discover(experiments: Sequence[Experiment], test: Split, protocol: str) -> list[dict[str, Any]]:
-    """The discovery records of slot methods that share a backbone and an image size."""
+    def write(self, path: Path, record: Mapping[str, Any], scores: Mapping[str, Any]) -> None:
+        """Store a record with what made it, and its probe's ``scores``."""
+        made = {"recipe": self.recipe, "changes": self.changes, "run": self.name}
+        made |= {"training": self.training.description}
+        made |= {"settings": dataclasses.asdict(self.settings)}
+        probe = {"losses": self.rehearsal[1], "scores": scores}
+        _set_aside(path)
+        if distributed.rank() == 0:
+            records.write(path, {**record, **made, "probe": probe}, self.backbone)
+        distributed.wait()
 
-    def evaluate(chosen: Sequence[Experiment]) -> dict[Any, dict[str, float]]:
-        def predict(case: protocols.Case) -> dict[Any, np.ndarray]:
-            # Enlarging waits for its device three times, and on a shared GPU each wait is long.
-            masks = (e.model.masks_of(case.features, case.image).cpu() for e in chosen)
-            return {(n, "Slots"): to_labels(soft, case.image.size) for n, soft in enumerate(masks)}
-
-        size = chosen[0].settings.size
-        return protocols.evaluate(predict, test.samples, chosen[0].backbone, size, protocol)
-
-    return score_together(experiments, "discovery", test, protocol, evaluate)
+    def _trained_alike(self, probe: Any) -> bool:
+        return alike(probe, self.rehearsal[1], self.settings)
 
 
-def score_together(
+def _holds(here: object) -> bool:
+    # All processes look before any can write, so that they take the same branch.
+    return all(distributed.gather([bool(here)]))
+
+
+def _set_aside(path: Path) -> None:
+    """Move a file that other code made into a folder beside it, where nothing reads it."""
+    if distributed.rank() == 0 and path.exists():
+        (folder := path.parent / "superseded").mkdir(exist_ok=True)
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()[:10]
+        print("Moved to", path.replace(folder / f"{path.stem}-{digest}{path.suffix}"))
+    distributed.wait()
+
+
+def measure(
+    experiments: Sequence[Experiment], task: str, test: Split, protocol: str, evaluate: Evaluate
+) -> list[dict[str, Any]]:
+    """The records of several experiments, from one pass over the test set for all that need one.
+
+    ``evaluate`` first scores their rehearsals on a few images. A record is reused only if it
+    holds the same scores for those, so it must take models and backbones from its arguments.
+    """
+
+    def scores(chosen: Sequence[Experiment], samples: Sequence[Sample]) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = [{} for _ in chosen]
+        for (place, method), row in (evaluate(chosen, samples) if chosen else {}).items():
+            found[place][method] = row
+        return found
+
+    twins = [experiment.rehearsal[0] for experiment in experiments]
+    distinct = {(twin.recipe, twin.name, twin.settings): twin for twin in twins}
+    few = test.samples[:: len(test.samples) // PROBED_IMAGES or 1][:PROBED_IMAGES]
+    with distributed.alone():
+        probed = dict(zip(distinct, scores(list(distinct.values()), few), strict=True))
+    jobs = [
+        (experiment, experiment.path(task, test, protocol), probed[t.recipe, t.name, t.settings])
+        for experiment, t in zip(experiments, twins, strict=True)
+    ]
+    missing = [job for job in jobs if not job[0].has(*job[1:])]
+    began = time.perf_counter()
+    found = scores([experiment for experiment, _, _ in missing], test.samples)
+    record: dict[str, Any] = {"task": task, "protocol": protocol, "test": test.tested(task)}
+    record["seconds"] = round((time.perf_counter() - began) / max(len(missing), 1), 1)
+    for (experiment, path, probe), rows in zip(missing, found, strict=True):
+        experiment.write(path, record | {"scores": rows}, probe)
+    return [records.read(path) for _, path, _ in jobs]
+
+
+def discover(
     experiments: Sequence[Experiment],
-    task: str,
     test: Split,
     protocol: str,
-    evaluate: Callable[[Sequence[Experiment]], Mapping[tuple[int, str], Mapping[str, float]]],
+    predict: Callable[[Experiment, protocols.Case], Mapping[str, np.ndarray]] | None = None,
 ) -> list[dict[str, Any]]:
-    """The records of several experiments, from one pass over the test set for all that lack one.
+    """The discovery records of experiments that share a backbone and an image size.
 
-    ``evaluate`` takes those experiments, and gives scores by (place in that list, method).
+    ``predict`` gives one experiment's labels by method. By default those are its slots', or
+    with no training those of k-means and of a single segment.
     """
-    names = {id(e): e.folder / f"{e.record_name(task, test, protocol)}.json" for e in experiments}
-    missing = [experiment for experiment in experiments if not names[id(experiment)].exists()]
-    found: dict[int, dict[str, Any]] = {id(experiment): {} for experiment in experiments}
-    for (place, method), row in (evaluate(missing) if missing else {}).items():
-        found[id(missing[place])][method] = row
-    return [e.record(task, test, protocol, partial(dict, scores=found[id(e)])) for e in experiments]
+
+    def evaluate(chosen: Sequence[Experiment], samples: Sequence[Sample]) -> Any:
+        def each(case: protocols.Case) -> dict[Any, np.ndarray]:
+            found = ((predict or _labels)(experiment, case) for experiment in chosen)
+            return {(n, name): v for n, labels in enumerate(found) for name, v in labels.items()}
+
+        backbone, settings = chosen[0].backbone, chosen[0].settings
+        options = {"progress": len(samples) > PROBED_IMAGES}
+        options["attention"] = bool(settings.split or settings.refine)
+        return protocols.evaluate(each, samples, backbone, settings.size, protocol, **options)
+
+    return measure(experiments, "discovery", test, protocol, evaluate)
+
+
+def _labels(experiment: Experiment, case: protocols.Case) -> dict[str, np.ndarray]:
+    # Enlarging waits for its device three times, and on a shared GPU each wait is long.
+    if experiment.given or experiment.training.samples:
+        masks = {"Slots": experiment.model.masks_of(case.features, case.image).cpu()}
+    else:
+        features, settings = case.features.cpu(), experiment.settings
+        masks = {"k-means": kmeans_masks(features, settings.slots, settings.temperature)}
+        masks["One segment"] = one_segment(features)
+    return {method: to_labels(soft, case.image.size) for method, soft in masks.items()}

@@ -57,9 +57,14 @@ class CyclicWalks(SlotMethod):
         up, _ = self.steps(parts, self.slots(parts))
         return up.unflatten(2, features.shape[1:3])
 
-    def loss(self, features: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        r"""Equation 7, :math:`\alpha L_{wpw} + \beta L_{pwp}`, on the fast path."""
-        return self.loss_and_slots(features, generator)[0]
+    def loss(
+        self,
+        features: Tensor,
+        generator: torch.Generator | None = None,
+        known: StoredTargets | None = None,
+    ) -> Tensor:
+        r"""Equation 7, :math:`\alpha L_{wpw} + \beta L_{pwp}`, with any ``known`` targets."""
+        return self.loss_and_slots(features, generator, known)[0]
 
     def cached_targets(self, cache: CachedFeatures) -> CachedTargets | None:
         s = self.settings
@@ -76,7 +81,7 @@ class CyclicWalks(SlotMethod):
 
     def chunk_loss(self, chunk: Chunk, generator: torch.Generator) -> Tensor:
         if isinstance(chunk[-1], StoredTargets):
-            return self.loss_and_slots(chunk[0], generator, chunk[-1])[0]
+            return self.loss(chunk[0], generator, chunk[-1])
         return super().chunk_loss(chunk, generator)
 
     def loss_and_slots(

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from cwlib import distributed
+from cwlib import __version__, distributed
 from cwlib.backbone import Backbone
 from cwlib.devices import speed_ups
 from cwlib.errors import CwlibError
@@ -32,8 +32,9 @@ def hardware(backbone: Backbone) -> dict[str, Any]:
 
 
 def write(path: Path, record: Mapping[str, Any], backbone: Backbone) -> None:
-    """Store a record, with the date, the hardware that ``backbone`` runs on and its speed-ups."""
-    context: dict[str, Any] = {"hardware": hardware(backbone), "torch": torch.__version__}
+    """Store a record, with the date, versions, and the hardware and speed-ups of ``backbone``."""
+    context: dict[str, Any] = {"hardware": hardware(backbone), "cwlib": __version__}
+    context["torch"] = torch.__version__
     used = dict.fromkeys([*record.get("speed-ups", ()), *speed_ups(backbone.device)])
     context |= {"device type": backbone.device.type, "speed-ups": list(used)}
     context["date"] = datetime.now(UTC).isoformat(timespec="seconds")

@@ -13,6 +13,8 @@ from cwlib.cache import CachedFeatures
 PATCHES = range(300, 1025)
 # A view's target is stored whole if more of it is non-zero, which is then smaller and faster.
 MAX_DENSITY = 0.25
+# For each pair of patches, with DINO and the released threshold. It is never more than 2.
+TYPICAL_BYTES = 0.5
 
 
 class StoredTargets(list[csr_array | np.ndarray]):
@@ -24,8 +26,17 @@ class CachedTargets:
 
     def __init__(self, cache: CachedFeatures, threshold: float, temperature: float) -> None:
         self.cache, self.arguments = cache, (threshold, temperature)
-        self.name = f"target-{threshold}-{temperature}-{MAX_DENSITY}"
-        self.patches = cache.read([0])[..., 0].numel()
+        sample, view = cache.items[0]
+        self.patches = view.pixels(sample.image()).size // (3 * cache.backbone.patch**2)
+        angles = torch.arange(40.0).square() / 100
+        with torch.autocast("cpu", enabled=False):
+            example = walks.target(torch.stack([angles.cos(), angles.sin()], 1), *self.arguments)
+        name = f"{cache.editions['features']}-target-{threshold}-{temperature}-{MAX_DENSITY}"
+        self.name = cache.edition(name, example)
+
+    def needed(self) -> float:
+        """About how many bytes are still to be written."""
+        return TYPICAL_BYTES * self.patches**2 * self.cache.lacking(self.name)
 
     def read(self, indices: Sequence[int]) -> StoredTargets:
         """The targets of these views."""

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
-from cwlib import distributed, heap, storage
+from cwlib import distributed, heap, probes, storage
 from cwlib.backbone import Backbone
 from cwlib.batches import Batches
 from cwlib.datasets import Sample
@@ -32,6 +32,8 @@ REPORT_EVERY, UNWATCHED_GRAPH_EVERY = 10, 100
 COMPILED_STEPS = 50_000
 # Freed memory is handed back this often, so that gaps in the heap cannot add up.
 KEPT_STEPS = 100
+# A rehearsal takes these steps of a run twice as long as the last, to meet each phase of a recipe.
+REHEARSED_STEPS = (0, 40, 70, 150, 6_000, 20_000)
 
 
 def learning_rate(settings: Settings, step: int) -> float:
@@ -162,6 +164,11 @@ class Run:
         # A gradient that is not finite spoils the weights even when its loss is fine.
         return loss.where(norm.isfinite(), torch.nan)
 
+    @property
+    def probe(self) -> list[float]:
+        """The logarithms of the losses, by which two rehearsals are compared."""
+        return np.log(np.abs(np.nan_to_num(self.losses)) + 1e-6).round(6).tolist()
+
     def save(self, path: Path, identity: dict[str, Any]) -> None:
         """Write a checkpoint: weights, optimiser moments and losses."""
         tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}
@@ -172,14 +179,21 @@ class Run:
         storage.write(path, "checkpoint", tensors, header)
 
     def resume(self, path: Path, identity: dict[str, Any]) -> None:
-        """Continue from a checkpoint, if the same settings and data made it."""
+        """Continue from a checkpoint, if the same settings, data and code made it."""
         tensors, header = storage.read(path, "checkpoint")
-        stored, settings = Settings().replace(**header["settings"]), self.model.settings
+        stored, settings = Settings.stored(header["settings"]), self.model.settings
         if stored.decay != "cosine" and len(tensors["losses"]) <= settings.steps:
             stored = stored.replace(steps=settings.steps)  # This schedule ignores the length.
-        if stored.for_training() != settings.for_training() or header["data"] != identity["data"]:
+        before, now = (dataclasses.asdict(each.for_training()) for each in (stored, settings))
+        causes = [f"{k}={before[k]!r}" for k in now if before[k] != now[k] and k != "size"]
+        if header["data"] != identity["data"]:
+            causes.append("other images, weights or precision")
+        # Checkpoints from before 0.6.0 have no probe.
+        if "probe" in header and not alike(header["probe"], identity["probe"], settings):
+            causes = causes or ["code that trains differently"]
+        if causes:
             raise CwlibError(
-                f"{path} was made with other settings, images, weights or precision; "
+                f"{path} was made with {', '.join(causes)}; "
                 "choose another path, or remove it to start again."
             )
         self.model.restore({name: tensors[f"model/{name}"] for name in self.model.state_dict()})
@@ -190,6 +204,30 @@ class Run:
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state})
         self.losses, self.seconds = tensors["losses"].tolist(), header["seconds"]
         self.speed_ups = header.get("speed-ups", [])
+
+
+def alike(stored: Any, probe: list[float], settings: Settings) -> bool:
+    """Whether a stored :attr:`Run.probe` is of the same training as this one."""
+    # Between instruction sets, the losses differ by 2e-6, and by 2e-4 when a backbone trains.
+    return probes.agree(stored, probe, 1e-3 if settings.method == "walks+backbone" else 5e-5)
+
+
+@torch.enable_grad()
+def rehearse(settings: Settings, samples: Sequence[Sample], backbone: Backbone) -> Run:
+    """A few steps of a recipe on the first three samples, in float32 on a CPU.
+
+    Its :attr:`Run.probe` follows the code for the views, the backbone, the loss and the
+    optimiser, but not the seed, the run's length or the hardware.
+    """
+    small = {"seed": 0, "steps": 2 * REHEARSED_STEPS[-1], "batch_size": 2}
+    settings = settings.replace(views=min(settings.views, 1), **small)
+    with distributed.alone():
+        run = Run(create(settings, backbone.width))
+        batches = Batches(samples[:3], backbone.reference, run.model, progress=False)
+        run.model.prepare(batches.epoch())
+        run.losses = [run.step(step, batches.step(step)).item() for step in REHEARSED_STEPS]
+    run.model.after_training()
+    return run
 
 
 @torch.enable_grad()
@@ -210,9 +248,10 @@ def train(
         samples: The training images.
         backbone: Decides the device and precision. By default, the one that ``settings`` names,
             on CUDA when present.
-        checkpoint: A file to save progress in, and to resume from if it exists. On the same
-            hardware, a resumed run ends with exactly the weights of an unbroken one. On a GPU,
-            that holds only for Cyclic Walks on a frozen backbone, with the same speed-ups.
+        checkpoint: A file to save progress in, and to resume from if it exists. One from other
+            settings, images or training code is refused. On the same hardware, a resumed run
+            ends with exactly the weights of an unbroken one. On a GPU, that holds only for
+            Cyclic Walks on a frozen backbone, with the same speed-ups.
         checkpoint_seconds: Time between checkpoints.
         progress: Show progress bars.
         watch: Called with the run after every ten steps, and after the last.
@@ -224,7 +263,12 @@ def train(
     run = Run(create(settings, backbone.width).to(backbone.device), backbone.dtype)
     batches = Batches(samples, backbone, run.model, progress)
     path = Path(checkpoint) if checkpoint else None
-    identity = {"settings": dataclasses.asdict(settings), "data": batches.fingerprint}
+    identity: dict[str, Any] = {"settings": dataclasses.asdict(settings)}
+    if path:
+        identity |= {
+            "data": batches.fingerprint,
+            "probe": rehearse(settings, samples, backbone).probe,
+        }
     if path and path.exists():
         run.resume(path, identity)
     else:

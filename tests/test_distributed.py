@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cwlib import datasets, distributed, preset, saliency
+from cwlib import datasets, distributed, preset, protocols, saliency, train
 from cwlib.backbone import Backbone
 from cwlib.experiments import Experiment, Split, discover
 
@@ -21,12 +21,15 @@ def work(folder):
     settings = preset(
         "paper", backbone="vit_small_patch16_224.dino", initial_slots="learned", **sizes
     )
-    backbone, seen = Backbone.of(settings, device="cpu", precision="float32"), []
-    backbone.vit.patch_embed.register_forward_hook(lambda *io: seen.append(len(io[2])))
+    backbone = Backbone.of(settings, device="cpu", precision="float32")
+    look, seen, _ = backbone.look, [], backbone.reference  # The probes' passes are not counted.
+    backbone.look = lambda pixels, outputs: seen.append(len(pixels)) or look(pixels, outputs)
     training, test = (Split("scenes", "", datasets.scenes(5, seed)) for seed in (0, 1))
     experiment = Experiment(
         folder, folder, "paper", settings.replace(clip="none"), backbone, training
     )
+    train(settings, training.samples, backbone)
+    protocols.evaluate(lambda case: {"": np.zeros((320, 320), int)}, test.samples, backbone, 48)
     gradients = [parameter.grad for parameter in experiment.run.model.parameters()]
     result = {"gradients": gradients, "losses": experiment.run.losses}
     result["discovery"] = discover([experiment], test, "standard")[0]["scores"]["Slots"]

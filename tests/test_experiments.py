@@ -1,18 +1,16 @@
-import dataclasses
 import json
 import shutil
 
-import numpy as np
 import papermill
 import pytest
 
-from cwlib import CwlibError, CyclicWalks, benchmark, records
+from cwlib import CyclicWalks, benchmark, records
 from cwlib.book import ROOT, results, run
-from cwlib.experiments import Experiment, Split
 
 TINY = {"backbone": "vit_small_patch16_224.dino", "size": 32, "views": 1, "steps": 2}
-TINY |= {"batch_size": 2, "seeds": 1, "changes": {"channels": 4}}
-ON_SCENES = {**TINY, "train_on": "scenes:val"}
+TINY |= {"batch_size": 2, "seeds": 1}
+NARROW = {"changes": {"channels": 4}}
+ON_SCENES = {**TINY, "train_on": "scenes:val", "tests": "scenes:val"}
 
 
 def execute(name, folder, **parameters):
@@ -29,23 +27,18 @@ def test_a_misspelt_parameter_stops_papermill(tmp_path):
         execute("discovery", tmp_path, slot=3)
 
 
-def test_the_discovery_experiment_records_both_protocols_and_skips_a_rerun(
-    tmp_path, backbone, monkeypatch
-):
+def test_the_discovery_experiment_records_both_protocols_and_skips_a_rerun(tmp_path, backbone):
     options = {"backbone": backbone.name, "size": 48, "views": 1, "slots": 3, "steps": 2, "seed": 7}
     first = execute("discovery", tmp_path, **options)
-    assert [record.get("protocol") for record in first] == ["authors", "standard", None]
-    assert {name: first[0]["settings"][name] for name in options} == options
+    assert [r.get("protocol") for r in first] == ["authors"] * 2 + ["standard"] * 2 + [None]
+    assert {name: first[-1]["settings"][name] for name in options} == options
     shutil.rmtree(tmp_path / "runs")
     assert execute("discovery", tmp_path, **options) == first
     assert not (tmp_path / "runs").exists()
 
-    monkeypatch.setattr(results, "RECORDS", tmp_path / "records")
-    assert set(results.first_run("discovery")["Method"]) == {
-        "Cyclic Walks",
-        "k-means",
-        "One segment",
-    }
+    rows = results.named(results.scores("discovery", folder=tmp_path / "records"))
+    assert set(rows["Method"]) == {"Cyclic Walks", "k-means", "One segment"}
+    assert set(rows.loc[rows["Method"] == "Cyclic Walks", "Changes"]) == {"slots 3, views 1"}
 
 
 def test_a_repeat_in_another_precision_is_set_beside_its_run_and_is_no_new_seed(
@@ -71,8 +64,8 @@ def test_a_repeat_in_another_precision_is_set_beside_its_run_and_is_no_new_seed(
 
 
 def test_the_default_experiment(tmp_path):
-    options = {"tests": "scenes", "seeds": 1, "steps": 2, "model_file": "new.safetensors"}
-    discovery, *_, semantic, _ = execute(
+    options = {"tests": "scenes:val", "seeds": 1, "steps": 2, "model_file": "new.safetensors"}
+    *_, discovery, semantic, _ = execute(
         "default", tmp_path, changes={"size": 84, "train_size": 42}, **options
     )
     assert discovery["scores"]["Few objects"]["masks"] <= 6
@@ -81,8 +74,8 @@ def test_the_default_experiment(tmp_path):
 
 
 def test_the_ladder_experiment(tmp_path):
-    found = execute("ladder", tmp_path, changes={"size": 112, "train_size": 112, "steps": 1})
-    assert sorted(record["recipe"][0] for record in found) == list("123456789")
+    found = execute("ladder", tmp_path, size=112, steps=1, train_on="scenes:val")
+    assert sorted(r["recipe"][0] for r in found if "scores" in r) == list("123456789")
 
 
 def test_the_speed_experiment(tmp_path):
@@ -94,7 +87,7 @@ def test_the_speed_experiment(tmp_path):
 
 
 def test_the_peekaboo_experiment(tmp_path):
-    found = execute("peekaboo", tmp_path, tests="scenes:val", images=2, **ON_SCENES)
+    found = execute("peekaboo", tmp_path, images=2, **ON_SCENES)
     scores = {record["recipe"]: record["scores"] for record in found if "scores" in record}
     assert len(scores) == 9 and {"LOST", "TokenCut"} < scores["Untrained"].keys()
     assert scores["Random start, as released"].keys() == {"Head", "Head + solver"}
@@ -107,13 +100,18 @@ def test_the_foreground_experiment(tmp_path):
 
 
 def test_the_extraction_experiment(tmp_path):
-    found = execute("extraction", tmp_path, tests="scenes:val", images=4, **TINY)
+    found = execute("extraction", tmp_path, images=4, **ON_SCENES, **NARROW)
     assert len(found) == 6
     assert all(r["scores"]["Oracle"]["IoU"] >= r["scores"]["Label-free"]["IoU"] for r in found)
 
 
 def test_the_comparison_experiment(tmp_path):
-    options = {"protocols": "standard", "methods": "paper dinosaur-mlp bo-qsa", "stages": 2}
+    options = {
+        "protocols": "standard",
+        "recipe": "paper dinosaur-mlp bo-qsa",
+        "stages": 2,
+        **NARROW,
+    }
     found = execute("comparison", tmp_path, each={"bo-qsa": {"steps": 4}}, **options, **ON_SCENES)
     stages = [(r["recipe"], r["settings"]["steps"]) for r in found if r["task"] == "training"]
     assert [steps for _, steps in sorted(stages)] == [2, 4, 1, 2, 1, 2]
@@ -136,19 +134,12 @@ def test_the_finetune_experiment(tmp_path):
 
 def test_the_protocol_experiment(tmp_path, tiny):
     CyclicWalks(tiny, 384).save(tmp_path / "model.safetensors")
-    (record,) = execute("protocol", tmp_path, tests="scenes:val", model_file="model.safetensors")
+    (record,) = execute(
+        "protocol", tmp_path, tests="scenes:val", model=str(tmp_path / "model.safetensors")
+    )
     # Every scene has several objects, though they may be of one class.
     assert record["scores"]["One segment"]["1 The standard protocol"] == 0
     assert record["scores"]["One segment"]["3 Classes"] > 0
-
-
-@pytest.mark.parametrize("scale", ["book", "gpu", "paper"])
-def test_the_plan_sets_only_parameters_that_exist(scale):
-    for notebook, parameters in run.plan(scale).values():
-        known = papermill.inspect_notebook(ROOT / f"book/experiments/{notebook}.ipynb")
-        assert parameters.keys() <= known.keys(), notebook
-    with pytest.raises(CwlibError, match="no 'ablaton'"):
-        run.plan(scale, ["ablaton"])
 
 
 def test_a_missing_dataset_does_not_stop_the_other_runs(tmp_path, monkeypatch, capfd):
@@ -160,17 +151,3 @@ def test_a_missing_dataset_does_not_stop_the_other_runs(tmp_path, monkeypatch, c
     assert run.main(["--plan", "plan.yml"]) == 1
     assert "fetch.py voc" in capfd.readouterr().err
     assert len(list(tmp_path.glob("records/semantic/*.json"))) == 1
-
-
-def test_a_record_is_never_reused_for_other_settings_images_or_labels(
-    backbone, scenes, tiny, tmp_path
-):
-    def name(task="saliency", settings=tiny, training=scenes, **changes):
-        test = Split("set", "val", [dataclasses.replace(scenes[0], **changes)])
-        experiment = Experiment(tmp_path, tmp_path, "", settings, backbone, Split("", "", training))
-        return experiment.record_name(task, test, "")
-
-    names = [name(), name(settings=tiny.replace(slots=3)), name(training=scenes[1:])]
-    names += [name(source=scenes[1].source), name(truth=scenes[1].truth)]
-    names += [name(boxes=lambda: np.ones((1, 4))), name(boxes=lambda: np.zeros((1, 4)))]
-    assert len(set(names)) == len(names) and name() == names[0]

@@ -14,8 +14,8 @@ from cwlib.book.jobs import GRACE, Job, Journal
 from cwlib.devices import SPEED_UPS
 
 TINY = {"size": 32, "views": 1, "steps": 2, "stages": 2, "batch_size": 2, "seeds": 1}
-TINY |= {"dataset": "scenes", "train_on": "scenes:val", "tests": "scenes:val", "photos": None}
-TINY |= {"protocols": "standard", "each": {}, "changes": {"channels": 4}}
+TINY |= {"dataset": "scenes", "train_on": "scenes:val", "tests": "scenes:val"}
+TINY |= {"protocols": "standard", "each": {}, "changes": {}, "test_size": None}
 
 
 def test_a_rehearsal_needs_no_jupyter_survives_a_failure_and_resumes(tmp_path):
@@ -56,7 +56,7 @@ def test_a_run_that_is_cut_short_has_recorded_its_finished_stages(tmp_path, monk
     real = experiments.train
     monkeypatch.setattr(experiments, "train", train)
     notebook, parameters = run.plan("gpu")["comparison-voc-mlp"]
-    parameters |= {name: value for name, value in TINY.items() if name not in ("tests", "photos")}
+    parameters |= TINY
     parameters |= {"records": str(tmp_path), "runs": str(tmp_path), "device": "cpu"}
     with pytest.raises(KeyboardInterrupt):
         run.in_python(ROOT / f"book/experiments/{notebook}.ipynb", parameters)
@@ -116,10 +116,11 @@ def test_importing_is_whole_and_keeps_later_records(tmp_path):
 )
 def test_a_gpus_records_get_their_tab_and_verdicts(device, context, tab, tmp_path, monkeypatch):
     (tmp_path / "speed").mkdir()
+    rows = [{"name": "paper", "training": 5.0}, {"name": "slate", "training": 4.0}]
     for date, name, extra in (("2001", device, context), ("2002", "A later CPU", {})):
         hardware = {"device": name, "threads": 2, "precision": "float32"}
         record = {"version": 1, "task": "benchmark", "group": "methods", "hardware": hardware}
-        record |= {"date": date, "rows": [{"name": "paper", "training": 5.0}], **extra}
+        record |= {"date": date, "rows": rows, **extra}
         (tmp_path / f"speed/{date}.json").write_text(json.dumps(record))
     glued = []
     monkeypatch.setattr(results, "RECORDS", tmp_path)
@@ -127,5 +128,6 @@ def test_a_gpus_records_get_their_tab_and_verdicts(device, context, tab, tmp_pat
     display.timed("", results.timings("methods")[["Hardware", "training"]], "")
     first = "A later CPU, 2 threads, float32" if tab is None else f"{device}, float32{tab}"
     assert glued[0].splitlines()[1] == f"::::{{tab-item}} {first}"
-    found = [verdicts.timed("", "methods", "training", test).verdict for test in (len, lambda _: 0)]
+    names = ["Cyclic Walks", "SLATE"]
+    found = [verdicts.timed("methods", "training", names, least).verdict for least in (False, True)]
     assert found == (["stand-in only"] * 2 if tab is None else ["reproduced", "differs"])

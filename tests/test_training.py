@@ -48,8 +48,9 @@ def test_handing_memory_back_skips_no_step(tiny, scenes, backbone, monkeypatch):
 
 def test_a_checkpoint_is_only_used_by_its_own_run(tiny, scenes, backbone, tmp_path):
     first = train(tiny, scenes, backbone, checkpoint=tmp_path / "run")
-    for settings, samples in [(tiny.replace(seed=1), scenes), (tiny, scenes[1:])]:
-        with pytest.raises(CwlibError, match="other settings"):
+    others = {"seed=0": (tiny.replace(seed=1), scenes), "other images": (tiny, scenes[1:])}
+    for cause, (settings, samples) in others.items():
+        with pytest.raises(CwlibError, match=f"made with {cause}"):
             train(settings, samples, backbone, checkpoint=tmp_path / "run")
     longer = train(tiny.replace(steps=25), scenes, backbone, checkpoint=tmp_path / "run")
     assert (longer.losses[:20], len(longer.losses)) == (first.losses, 25)
@@ -57,7 +58,7 @@ def test_a_checkpoint_is_only_used_by_its_own_run(tiny, scenes, backbone, tmp_pa
 
 def test_training_lowers_the_loss(tiny, scenes, backbone):
     features, *_ = next(Batches(scenes, backbone, CyclicWalks(tiny, 384), False).epoch())
-    settings = tiny.replace(initial_slots="learned")  # Gaussian slots start on a long plateau.
+    settings = tiny.replace(initial_slots="learned", steps=40)  # Gaussian slots start slowly.
     trained = train(settings, scenes, backbone).model
     assert trained.loss(features) < 0.7 * CyclicWalks(settings, 384).loss(features)
 
@@ -141,7 +142,8 @@ class Program(TorchDispatchMode):
     ids=lambda settings: settings.method,
 )
 def test_a_replayable_loss_is_one_program_that_never_waits_for_the_device(settings):
-    model, programs = create(settings.replace(channels=4), 8), []
+    narrow = {} if "channels" in settings.unread() else {"channels": 4}
+    model, programs = create(settings.replace(**narrow), 8), []
     for step in (0, 9999):
         model.before_step(step)
         inputs = torch.randn((3, 8, 8, 3) if model.reads == "pixels" else (3, 4, 5, 8))

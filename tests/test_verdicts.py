@@ -1,36 +1,79 @@
+import json
+
 import pandas as pd
 import pytest
 
-from cwlib.book.verdicts import judge
+from cwlib import preset
+from cwlib.book import RECORDS, results
+from cwlib.book.verdicts import judge, order
 
-FULL = {"Method": "Frozen", "dataset": "VOC", "Images": "VOC val", "Protocol": "authors"}
-FULL |= {"backbone": "vit_small_patch8_224.dino", "steps": 10, "tested on": 1449, "FG-ARI": 28.0}
-FULL |= {"Input": "DINO S/8", "Budget": "10 steps", "views seen": 10}
+FULL = {"Method": "Frozen", "dataset": "VOC", "Images": "VOC val", "test": "", "run": "a"}
+FULL |= {"faithful": True, "outdated": False, "steps": 10, "tested on": 1449, "trained on": 10582}
+FULL |= {"Input": "DINO S/8", "Budget": "10 steps", "FG-ARI": 28.0}
+
+
+def outcome(changes):
+    rows = pd.DataFrame([FULL | change for change in changes], columns=list(FULL))
+    rows = rows.astype({"faithful": bool, "outdated": bool})
+    return judge("Table A1", "VOC", "FG-ARI", ["Frozen", "3-EMA"], rows, rows, 10)
 
 
 @pytest.mark.parametrize(
     ("changes", "verdict"),
     [
         ([{}], "reproduced"),
-        ([{}, {"steps": 9, "FG-ARI": 1.0}], "reproduced"),
+        ([{}, {"run": "b", "steps": 9, "FG-ARI": 1.0}], "reproduced"),
+        ([{}, {"run": "b", "faithful": False, "steps": 99, "FG-ARI": 1.0}], "reproduced"),
+        ([{}, {"run": "b", "outdated": True, "FG-ARI": 1.0}], "reproduced"),
+        ([{}, {"Method": "Cyclic Walks, as-written", "FG-ARI": 1.0}], "reproduced"),
         ([{"FG-ARI": 27.5}], "differs"),
         ([{}, {"Method": "3-EMA"}], "differs"),
         ([{"steps": 9}], "stand-in only"),
         ([{"tested on": 217}], "stand-in only"),
-        ([{"Protocol": "standard"}], "stand-in only"),
-        ([{"backbone": "vit_small_patch16_224.dino"}], "stand-in only"),
+        ([{"trained on": 1464}], "stand-in only"),
+        ([{"faithful": False}], "stand-in only"),
         ([{"dataset": "COCO", "tested on": 5000}], "stand-in only"),
         ([], "not run"),
     ],
 )
 def test_the_rule(changes, verdict):
-    rows = pd.DataFrame([FULL | change for change in changes])
-    outcome = judge("Table A1", rows, "FG-ARI", "Frozen", 10, "authors")
-    assert (outcome.verdict, outcome.claimed) == (verdict, "FG-ARI. VOC: 29.6.")
+    assert (outcome(changes).verdict, outcome(changes).reported) == (verdict, "29.6")
 
 
-def test_runs_of_several_lengths_are_not_averaged():
-    longer = {"Budget": "9 steps", "views seen": 9, "FG-ARI": 2.0}
-    rows = pd.DataFrame([FULL | {"steps": 1, "views seen": 1}, FULL | {"steps": 9} | longer])
-    measured = judge("Table A1", rows, "FG-ARI", "Frozen", 10, "authors").measured
-    assert measured == "VOC val, authors protocol, DINO S/8, 9 steps: 2.0."
+def test_seeds_are_averaged_and_runs_are_not():
+    found = outcome([{}, {"FG-ARI": 30.0}, {"run": "b", "steps": 20, "FG-ARI": 2.0}])
+    assert (found.measured, found.setting) == ("2.0", "VOC val, DINO S/8, 10 steps, 1 seed")
+    assert outcome([{}, {"FG-ARI": 30.0}]).measured.split() == ["29.0", "±", "1.4"]
+
+
+@pytest.mark.parametrize(
+    ("values", "least", "expected"),
+    [
+        ([3, 1, 2], False, "held: next is c, 2.0"),
+        ([2, 3, None], False, "did not hold: b 3.0; 1 not measured"),
+        ([2, 3, 1], True, "did not hold: c 1.0"),
+        ([2, None, None], False, "untested"),
+    ],
+)
+def test_the_order(values, least, expected):
+    assert order(pd.Series(values, list("abc"), float), least) == expected
+
+
+def test_no_other_record_changes_what_the_text_describes(tmp_path, monkeypatch):
+    expected = results.own("semantic-voc", task="semantic")
+    (tmp_path / "semantic").mkdir()
+    for path in RECORDS.glob("semantic/semantic-voc-*.json"):
+        record = json.loads(path.read_bytes())
+        written = vars(preset("as-written", **record["changes"]))
+        others = [{}, {}, {"recipe": "as-written", "settings": written}]
+        others += [
+            {"settings": record["settings"] | change} for change in ({"slots": 5}, {"seed": 9})
+        ]
+        others += [
+            {part: record[part] | {"images": 7, "digest": ""}} for part in ("training", "test")
+        ]
+        for number, other in enumerate(others):
+            text = json.dumps(record | other | {"date": ["1999", "2999"][number % 2]})
+            (tmp_path / f"semantic/{number}{path.name}").write_text(text)
+    monkeypatch.setattr(results, "RECORDS", tmp_path)
+    assert len(expected) == 6 and results.own("semantic-voc", task="semantic").equals(expected)

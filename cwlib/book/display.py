@@ -57,6 +57,25 @@ def gallery(
     return fig
 
 
+def claim(table: pd.DataFrame, unit: str) -> Figure:
+    """Each method's ``reported`` figure in one panel, and its ``measured`` one in another."""
+    fig, axes = chart(0.3 * len(table) + 0.9, ncols=2, sharey=True)
+    colours = ["C0", *["0.6"] * (len(table) - 1)]
+    for axis, column in zip(axes, ["reported", "measured"], strict=True):
+        values, spread = table[column], table.get("spread", 0 * table[column]).fillna(0)
+        style: dict[str, Any] = {"color": "white", "edgecolor": colours, "hatch": "///"}
+        if column == "measured":
+            style = {"color": colours, "xerr": spread}
+        bars = axis.barh(table.index, values.fillna(0), **style)
+        absent = "no figure" if column == "reported" else "not measured"
+        axis.bar_label(bars, values.map("{:,.1f}".format).replace("nan", absent), padding=3)
+        # Scores share a scale. Speeds come from different machines, and do not.
+        most = table[["reported", "measured"]].max(axis=None) if "spread" in table else values.max()
+        axis.set(xlabel=unit, xticks=[], xlim=(0, 1.3 * most), title=column.title())
+    axes[0].invert_yaxis()
+    return fig
+
+
 def flow(rows: Mapping[str, Sequence[str]]) -> Figure:
     """Labelled chains of boxes. A leading ``*`` is trained, ``#`` is frozen and ``=`` a loss."""
     styles = {"*": ("#f6d9a8", "Trained"), "#": ("#c5def0", "Frozen"), "=": ("#c3e6d5", "Loss")}
@@ -101,36 +120,39 @@ def table(name: str, frame: pd.DataFrame, decimals: int = 1) -> None:
 def measured(name: str, rows: pd.DataFrame, by: Sequence[str], columns: Sequence[str]) -> None:
     """Glue :func:`cwlib.book.results.scores` as one captioned table for each setting on record.
 
-    The input and the budget go in the caption if all rows share them, and otherwise in columns.
+    The input, budget and changes go in the caption if all trained rows share them, and otherwise
+    in columns. Rows that needed no training join each table of their images.
     """
     blocks = []
-    for (images, protocol, trained, gpu), part in rows.groupby(
-        ["Images", "Protocol", "trained on", "GPU"], sort=False
-    ):
-        varied = [column for column in ("Input", "Budget") if part[column].nunique() > 1]
-        shared = [
-            v for c in ("Input", "Budget") if c not in varied for v in part[c].dropna().unique()
-        ]
-        part["Seeds"] = part.groupby(["run", *by])["seed"].transform("nunique")
-        trained_rows = part[part["Budget"].notna()]
-        varied += ["Seeds"] * (trained_rows["Seeds"].nunique() > 1)
-        seeds = part["Seeds"].max()
-        spread = f"mean and standard deviation of {'the' if 'Seeds' in varied else seeds} seeds"
-        spread = "one seed" + " a row" * ("Seed" in by) if seeds == 1 else spread
-        facts = [f"{images}, {protocol} protocol", *shared, f"{trained:,} training images", spread]
-        facts += [gpu] * bool(gpu)
-        present = [column for column in columns if column in part and part[column].notna().any()]
-        frame = results.over_seeds(part, [*by, *varied], present)
-        blocks.append(
-            f":::{{table}} **Measured** on {_text('; '.join(facts))}.\n{_markdown(frame)}\n:::"
-        )
+    for (images, protocol), both in rows.groupby(["Images", "Protocol"], sort=False):
+        fixed = both["Budget"].isna()
+        groups = list(both[~fixed].groupby(["trained on", "GPU"], sort=False))
+        for (count, gpu), trained in groups or [((0, ""), both)]:
+            part = pd.concat([trained, both[fixed]]) if groups else both.copy()
+            part["Seeds"] = part.groupby(["run", *by])["seed"].transform("nunique")
+            trained = part[: len(trained)]
+            kinds = {"Input": part, "Budget": trained, "Changes": trained, "Seeds": trained}
+            varied = [c for c, among in kinds.items() if among[c].nunique(dropna=False) > 1]
+            shared = {c: trained[c].iloc[0] for c in kinds if c not in varied}
+            spread = f"mean and standard deviation of {shared.get('Seeds', 'the')} seeds"
+            spread = "one seed" + " a row" * ("Seed" in by) if part["Seeds"].max() == 1 else spread
+            facts = [f"{images}, {protocol} protocol", *map(shared.get, ("Input", "Budget"))]
+            facts += [count and f"{count:,} training images", shared.get("Changes")]
+            facts += [count and spread, gpu]
+            caption = "; ".join(fact for fact in facts if fact and not pd.isna(fact))
+            present = [name for name in columns if name in part and part[name].notna().any()]
+            frame = results.over_seeds(part, [*by, *varied], present)
+            frame = frame[[*frame.columns.drop(varied), *varied]]
+            blocks.append(
+                f":::{{table}} **Measured** on {plain(caption)}.\n{_markdown(frame)}\n:::"
+            )
     glue(name, display.Markdown("\n\n".join(blocks)), display=False)
 
 
 def timed(name: str, rows: pd.DataFrame, caption: str) -> None:
     """Glue :func:`cwlib.book.results.timings` as a tab for each machine, the last first."""
     tabs = [
-        f"::::{{tab-item}} {_text(machine)}\n:sync: {machine}\n\n"
+        f"::::{{tab-item}} {plain(machine)}\n:sync: {machine}\n\n"
         f":::{{table}} **Measured**. {caption}\n"
         f"{_markdown(part.drop(columns='Hardware'))}\n:::\n::::"
         for machine, part in rows.groupby("Hardware", sort=False)
@@ -143,7 +165,13 @@ class Markup(str):
     """A cell that is already Markdown."""
 
 
-def _text(value: Any, decimals: int = 1) -> str:
+def passage(name: str, markdown: str) -> None:
+    """Glue a passage that depends on the records."""
+    glue(name, display.Markdown(markdown), display=False)
+
+
+def plain(value: Any, decimals: int = 1) -> str:
+    """A value as Markdown that shows it as it is."""
     if isinstance(value, Markup):
         return value
     if pd.isna(value):
@@ -155,7 +183,7 @@ def _text(value: Any, decimals: int = 1) -> str:
 
 def _markdown(frame: pd.DataFrame, decimals: int = 1) -> str:
     lines = [frame.columns, ["---"] * frame.shape[1], *frame.itertuples(index=False)]
-    return "\n".join(f"| {' | '.join(_text(cell, decimals) for cell in line)} |" for line in lines)
+    return "\n".join(f"| {' | '.join(plain(cell, decimals) for cell in line)} |" for line in lines)
 
 
 def numbers(**values: float | str) -> None:

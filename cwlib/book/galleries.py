@@ -48,7 +48,7 @@ def discovery(
     scores = [
         protocols.score(known, labels(first, case), "standard") for case, known in cases(samples)
     ]
-    ranked = sorted((row["mBO-i"], index) for index, row in enumerate(scores) if row)
+    ranked = sorted((row["mBO-i"], index) for index, row in enumerate(scores) if row["mBO-i"] >= 0)
     slots = [f"Slot {k + 1}" for k in range(min(4, first.settings.slots))]
 
     def draw(entries: list[tuple[float, int]]) -> Figure:
@@ -67,7 +67,9 @@ def clustered(model: SlotMethod, backbone: Backbone, samples: Sequence[Sample]) 
     """Figure A5: the slots' masks, and as many instances clustered from them."""
     columns = []
     for sample in samples:
-        pixels = protocols.view("standard", model.settings.size).pixels(sample.image())
+        pixels = protocols.view("standard", backbone.fit(model.settings.size)).pixels(
+            sample.image()
+        )
         image = Image.fromarray(pixels)
         masks = model.masks_of(backbone(pixels[None])[0], image)
         members = np.eye(len(masks))[instances(masks, len(masks))]

@@ -1,13 +1,18 @@
 """The result records and the published figures, as tables for the chapters."""
 
 import re
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cwlib import records
-from cwlib.book import RECORDS, ROOT
+from cwlib import experiments, probes, records, training
+from cwlib.book import RECORDS, ROOT, run
+from cwlib.book.study import Study, dry_run
 from cwlib.devices import SPEED_UPS
 from cwlib.experiments import key
 from cwlib.settings import Settings
@@ -25,69 +30,134 @@ DATASETS |= {"movi-c": "MOVi-C", "movi-e": "MOVi-E"}
 DATASETS |= {name: name.title() for name in ("birds", "dogs", "cars", "flowers")}
 METHODS = {"paper": "Cyclic Walks", "slot-attention": "Slot Attention", "slate": "SLATE"}
 METHODS |= {"bo-qsa": "BO-QSA", "dinosaur": "DINOSAUR", "dinosaur-mlp": "DINOSAUR (MLP)"}
-UNTRAINED = "Untrained", "k-means"
+# Changes that a row's input or budget already shows.
+SHOWN = "backbone", "size", "train_size", "steps", "batch_size"
+# A run has learned once its mBO-i is this many points above that of a single segment.
+LEARNED = 10
+# What tells one row from all others.
+DISTINCT = ["run", "seed", "test", "Protocol", "Method"]
+_COLUMNS = "series identity outdated faithful recipe checkpoint dataset split steps precision"
+_COLUMNS += " Input Budget Changes Images GPU"
 
 
-def load(experiment: str, task: str, repeats: bool = False) -> list[dict[str, Any]]:
-    """An experiment's records of one task, oldest first.
+def load(experiment: str, task: str, folder: Path | None = None) -> list[dict[str, Any]]:
+    """An experiment's records of one task, from the book's folder or another, in order of name."""
+    paths = sorted(((folder or RECORDS) / experiment).glob("[!.]*.json"))
+    return [record for record in map(records.read, paths) if record["task"] == task]
 
-    One that repeats an older record in another precision is left out, since it is no new seed.
-    With ``repeats``, only such records and those that they repeat are returned.
+
+def scores(experiment: str, task: str = "discovery", folder: Path | None = None) -> pd.DataFrame:
+    """One row for each method in each record. Copies of a record count once.
+
+    Rows with the same ``run`` and ``Images`` differ only in their seed, and those of one
+    ``series`` may differ in their steps too. Of a seed that ran in both precisions, only float32
+    is kept. Records that other code made than the newest one's are ``outdated`` runs of their own.
+    A ``faithful`` run changed nothing in its recipe but the steps and the cached views.
     """
-    found = [records.read(path) for path in sorted((RECORDS / experiment).glob("[!.]*.json"))]
-    found = sorted((r for r in found if r["task"] == task), key=lambda record: record["date"])
-    if task == "benchmark":
-        return found
-    named = [(_measurement(record), record["hardware"]["precision"], record) for record in found]
-    first = {name: precision for name, precision, _ in reversed(named)}
-    again = {name for name, precision, _ in named if precision != first[name]}
-    return [r for name, used, r in named if (name in again if repeats else used == first[name])]
+    rows = _rows(experiment, task, folder).sort_values("precision", ascending=False, kind="stable")
+    return rows.drop_duplicates(DISTINCT).sort_index()
 
 
-def _measurement(record: dict[str, Any]) -> str:
-    parts = (record.get(name) for name in ("recipe", "training", "test", "protocol"))
-    return key(Settings().replace(**record["settings"]), *parts)
-
-
-def scores(experiment: str, task: str = "discovery", repeats: bool = False) -> pd.DataFrame:
-    """One row for each method in each record of :func:`load`.
-
-    Rows with the same ``run`` differ only in their seed, and ``about`` describes that run.
-    Those of one ``series`` may differ in their steps too.
-    """
-    rows = []
-    for record in load(experiment, task, repeats):
-        test, training, settings = record["test"], record["training"], record["settings"]
+def _rows(experiment: str, task: str, folder: Path | None = None) -> pd.DataFrame:
+    rows, editions = [], defaultdict[Any, list[Any]](list)
+    for record in sorted(load(experiment, task, folder), key=lambda r: r["date"], reverse=True):
+        test, images = record["test"], record["training"]
+        settings = Settings.stored(record["settings"])
         name = DATASETS.get(test["dataset"], test["dataset"])
-        about = (
-            f"{record['recipe']} recipe, {settings['backbone']} at {settings['size']} pixels, "
-            f"{settings['slots']} slots, {settings['steps']:,} steps of {settings['batch_size']} "
-            f"on {training['images']:,} images"
-        )
-        budget = f"{settings['steps']:,} steps of {settings['batch_size']}"
-        recipe = Settings().replace(**settings | {"seed": 0})
+        name = "DUTS-TE" if (name, test["split"]) == ("DUTS", "test") else name
+        recipe = key(settings.replace(seed=0, steps=1), record["recipe"])
+        series, tested = f"{recipe} {images['digest']}", f"{test['dataset']} {test['digest']}"
+        known = editions[series, tested, record["protocol"]]
+        known += [record] * (not any(_alike(record, other) for other in known))
+        edition = [_alike(record, other) for other in known].index(True)
+        changes = [f"{k} {v}" for k, v in record.get("changes", {}).items() if k not in SHOWN]
+        if "probe" not in record:
+            changes.append("made before cwlib 0.6")
+        elif edition:
+            changes.append(f"the code of {record['date'][:10]}")
+        budget = f"{settings.steps:,} steps of {settings.batch_size}"
         common = {
-            "run": key(recipe, training, record["recipe"]),
-            "series": key(recipe.replace(steps=1), training, record["recipe"]),
-            "about": about + f", on {gpu(record)}" * bool(gpu(record)),
+            "run": f"{series} {edition} {settings.steps}",
+            "series": f"{series} {edition}",
+            "identity": recipe,
+            "outdated": bool(edition),
+            "faithful": "probe" in record and record["changes"].keys() <= {"steps", "views"},
             "recipe": record["recipe"],
-            "seed": settings["seed"],
+            "seed": settings.seed,
             "checkpoint": record.get("run"),
             "dataset": name,
-            "trained on": training["images"],
+            "test": tested,
+            "split": f"{test['dataset']}:{test['split']}",
+            "trained on": images["images"],
             "tested on": test["images"],
-            "backbone": settings["backbone"],
-            "steps": settings["steps"],
+            "steps": settings.steps,
             "Input": _input(settings),
-            "Budget": None if record["recipe"] in UNTRAINED else budget,
+            "Budget": budget if images["images"] else None,
+            "Changes": ", ".join(changes) or None,
             "Images": f"{name} {test['split']} ({test['images']:,})",
             "Protocol": record["protocol"],
             "precision": record["hardware"]["precision"],
             "GPU": gpu(record),
-            "views seen": settings["steps"] * settings["batch_size"],
+            "views seen": settings.steps * settings.batch_size,
         }
         rows += [common | {"Method": method} | row for method, row in record["scores"].items()]
-    return pd.DataFrame(rows)
+    empty = [*DISTINCT, *_COLUMNS.split(), "trained on", "tested on", "views seen"]
+    found = pd.DataFrame(rows, columns=None if rows else empty)
+    found = found.sort_values(["split", "recipe", "identity", "steps", "seed"], kind="stable")
+    return found.reset_index(drop=True).astype({"outdated": bool, "faithful": bool})
+
+
+def _alike(record: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Whether the same code and labels made two records of one recipe."""
+    if "probe" not in record or "probe" not in other:
+        return ("probe" in record) == ("probe" in other)
+    mine, theirs = record["probe"], other["probe"]
+    return (
+        record["test"]["labels"] == other["test"]["labels"]
+        and training.alike(mine["losses"], theirs["losses"], Settings.stored(record["settings"]))
+        and probes.agree(mine["scores"], theirs["scores"], experiments.TOLERANCE)
+    )
+
+
+def of_study(study: Study, rows: pd.DataFrame) -> pd.DataFrame:
+    """Those of the :func:`scores` that a study makes: its recipes, seeds, stages and images."""
+    sizes = [images.size or np.nan for images in study.train_on]
+    count = sum(min(size, study.values.get("images", np.inf)) for size in sizes)
+    tested, made = (pd.Series(False, rows.index) for _ in range(2))
+    for dataset, split, size in study.test_on:
+        name, whole = f"{dataset}:{split}", rows["tested on"].eq(size) | (size is None)
+        tested |= (rows["split"].eq(name) & whole) | rows["split"].str.startswith(f"{name}, ")
+    for name, settings in study.recipes.items():
+        same = rows["identity"] == key(settings.replace(seed=0, steps=1), name)
+        if name in study.trained:
+            stops = experiments.stops(settings.steps, study.values.get("stages", 1))
+            same &= rows["steps"].isin(stops) & rows["seed"].isin(study.seeds)
+            same &= rows["trained on"].eq(count) | np.isnan(count)
+        made |= same
+    return rows[made & tested & ~rows["outdated"]]
+
+
+@cache
+def planned(name: str) -> Study:
+    """The study of a ``book`` run in ``experiments.yml``."""
+    return dry_run(*run.plan("book", [name])[name])
+
+
+def own(*names: str, task: str = "discovery") -> pd.DataFrame:
+    """The :func:`scores` of some ``book`` runs, which are what the chapters' text describes."""
+    found = (of_study(s, scores(s.folder.name, task)) for s in map(planned, names))
+    return pd.concat(found, ignore_index=True).drop_duplicates(DISTINCT)
+
+
+def curve(experiment: str, checkpoint: str) -> dict[str, Any]:
+    """The record of a row's training."""
+    return records.read(RECORDS / experiment / f"training-{checkpoint}.json")
+
+
+def about(rows: pd.DataFrame) -> str:
+    """The input, budget and training images of rows that share them."""
+    ((shown, budget, count),) = set(rows[["Input", "Budget", "trained on"]].itertuples(False))
+    return f"{shown}, {budget} on {count:,} images"
 
 
 def gpu(record: dict[str, Any]) -> str:
@@ -98,28 +168,46 @@ def gpu(record: dict[str, Any]) -> str:
     return name if record.get("device type", "cuda" if known else "cpu") == "cuda" else ""
 
 
-def _input(settings: dict[str, Any]) -> str:
-    if settings.get("method") in ("slot-attention", "slate", "bo-qsa"):
-        return f"{settings['size']} pixels"
-    name = re.sub(
-        r"vit_(.)[a-z]+_patch(\d+)(_reg)?.*(dino(v2)?|mae).*", r"\4 \1/\2\3", settings["backbone"]
-    )
-    name = name.upper().replace("V2", "v2").replace("_REG", " with registers")
-    return f"{'A weights file' if settings.get('weights') else name} at {settings['size']}"
+def _input(settings: Settings) -> str:
+    if settings.method in ("slot-attention", "slate", "bo-qsa"):
+        return f"{settings.size} pixels"
+    pattern = r"vit_(.)[a-z]+_patch(\d+)(_reg)?.*(dino(v2)?|mae).*"
+    name = re.sub(pattern, r"\4 \1/\2\3", settings.backbone).upper().replace("V2", "v2")
+    name = "A weights file" if settings.weights else name.replace("_REG", " with registers")
+    return f"{name}, tested at {settings.size or 'native size'}"
 
 
-def saliency(experiment: str) -> pd.DataFrame:
+def saliency(rows: pd.DataFrame) -> pd.DataFrame:
     """:func:`scores` for the salient object, with each run's ``Outcome`` and published ``Name``."""
-    rows = scores(experiment, "saliency").rename(columns={"area": "Area"})
+    rows = rows.reindex(columns=rows.columns.union(["on objects", "on background"], sort=False))
+    rows = rows.rename(columns={"area": "Area"}).reset_index(drop=True)
     hit, wrong = rows["on objects"], rows["on background"]
     rules = [hit.isna(), wrong > hit, (hit < 25) | (wrong > 75)]
     rows["Outcome"] = np.select(rules, ["", "Inverted", "Collapsed"], "Found")
     names = {"Random start, as released": "PEEKABOO", "FOUND's start, no hidden branch": "FOUND"}
     names |= {"FOUND's start, as released": "PEEKABOO, FOUND's start"}
-    rows["Name"] = rows["recipe"].map(names) + rows["Method"].str.removeprefix("Head")
+    suffix = rows["Method"].astype(str).str.removeprefix("Head")
+    rows["Name"] = rows["recipe"].map(names).astype(object) + suffix
     rows.loc[rows["Method"].isin(["LOST", "TokenCut"]), "Name"] = rows["Method"]
     rows.loc[rows["Method"] == "Default", "Name"] = "cwlib"
     return rows
+
+
+def named(rows: pd.DataFrame) -> pd.DataFrame:
+    """:func:`scores` of slot methods, with each ``Method`` as the papers name it."""
+    names = [METHODS.get(recipe, f"Cyclic Walks, {recipe}") for recipe in rows["recipe"]]
+    trained = rows["Method"].isin(["Slots", "Cyclic Walks"])
+    return rows.assign(Method=rows["Method"].mask(trained, np.array(names, object)))
+
+
+def learned(rows: pd.DataFrame) -> pd.Series:
+    """For each row, whether its run ends ``LEARNED`` or more above a single segment in mBO-i."""
+    final = last_stage(rows[rows["Protocol"] == "standard"]).reindex(
+        columns=[*DISTINCT, "series", "mBO-i"]
+    )
+    floor = final[final["Method"] == "One segment"].groupby("test")["mBO-i"].mean()
+    gains = (final["mBO-i"] - final["test"].map(floor)).groupby(final["series"]).mean()
+    return rows["series"].map(gains).ge(LEARNED) | rows["Budget"].isna()
 
 
 def each_seed(rows: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -130,13 +218,8 @@ def each_seed(rows: pd.DataFrame, name: str) -> pd.DataFrame:
 
 def last_stage(rows: pd.DataFrame) -> pd.DataFrame:
     """Of the scores taken during each run, those after its last step."""
-    runs = rows.groupby(["series", "Images"])
+    runs = rows.groupby(["series", "Images", "seed"])
     return rows[rows["steps"] == runs["steps"].transform("max")]
-
-
-def at_book_scale(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows trained on as many images as the oldest one, which the chapters' text discusses."""
-    return rows[rows["trained on"] == rows["trained on"].iloc[0]]
 
 
 def timings(*groups: str) -> pd.DataFrame:
@@ -147,7 +230,7 @@ def timings(*groups: str) -> pd.DataFrame:
     rows = [
         row | _hardware(record) | {"group": group}
         for group in groups
-        for record in load("speed", "benchmark")
+        for record in sorted(load("speed", "benchmark"), key=lambda record: record["date"])
         if record["group"] == group
         for row in record["rows"]
     ]
@@ -168,21 +251,14 @@ def _hardware(record: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def first_run(experiment: str, task: str = "discovery") -> pd.DataFrame:
-    """The :func:`scores` of the oldest run, which is the one that the chapters' text discusses."""
-    rows = scores(experiment, task)
-    return rows[rows["run"] == rows["run"].iloc[0]]
+def summary(values: pd.Series) -> str | None:
+    """The mean as text, with the standard deviation if there are several seeds."""
+    spread = f"\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}{values.std():.1f}" if len(values) > 1 else ""
+    return None if values.isna().all() else f"{values.mean():.1f}{spread}"
 
 
 def over_seeds(rows: pd.DataFrame, by: list[str], columns: list[str]) -> pd.DataFrame:
-    """Each column's mean as text, with the standard deviation if there are several seeds."""
-
-    def summary(values: pd.Series) -> str | None:
-        spread = (
-            f"\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}{values.std():.1f}" if len(values) > 1 else ""
-        )
-        return None if values.isna().all() else f"{values.mean():.1f}{spread}"
-
+    """The :func:`summary` of each column, for each run."""
     groups = rows.groupby(["run", *by], sort=False, dropna=False)
     table = groups[columns].agg(summary)
     if "masks" in rows:
@@ -192,12 +268,14 @@ def over_seeds(rows: pd.DataFrame, by: list[str], columns: list[str]) -> pd.Data
 
 def by_precision(experiment: str, task: str, method: str, *names: str) -> pd.DataFrame:
     """A method's scores of these ``names``, over the seeds that ran in both precisions."""
-    if (rows := scores(experiment, task, repeats=True)).empty:
+    rows, by = _rows(experiment, task), ["run", "Input", "Images", "Protocol", "Score", "Seeds"]
+    rows = rows[rows["Method"] == method].sort_values("outdated", kind="stable")
+    rows["run"] = list(map(str, rows[["identity", "steps", "trained on"]].itertuples(False)))
+    fixed = [*by[:4], "seed"]
+    rows = rows.drop_duplicates([*fixed, "precision"])
+    if (rows := rows[rows.duplicated(fixed, keep=False)]).empty:
         return rows
-    by = ["run", "Input", "Images", "Protocol", "Score", "Seeds"]
-    rows = rows[rows["Method"] == method].melt(
-        [*by[:4], "seed", "precision"], rows.columns.intersection(names), "Score"
-    )
+    rows = rows.melt([*fixed, "precision"], rows.columns.intersection(names), "Score")
     rows = rows.dropna().assign(Seeds=lambda r: r.groupby(by[:5])["seed"].transform("nunique"))
     wide = rows.pivot_table("value", [*by, "seed"], "precision", sort=False).reset_index()
     return over_seeds(wide, by[1:], ["float32", "bfloat16"])
@@ -205,13 +283,13 @@ def by_precision(experiment: str, task: str, method: str, *names: str) -> pd.Dat
 
 def reported(item: str) -> pd.DataFrame:
     """Figures that papers report for an item, one in each row. None was measured here."""
-    rows = pd.read_csv(ROOT / "book/reported.csv", encoding="utf-8-sig")
+    rows = pd.read_csv(ROOT / "book/reported.csv", encoding="utf-8-sig", keep_default_na=False)
     return rows[rows["Item"] == item]
 
 
 def reported_by_score(item: str) -> pd.DataFrame:
     """:func:`reported`, with a row for each method and dataset and a column for each score."""
-    index = ["Method", "Dataset", "Source"]
+    index = ["Method", "Dataset", "Protocol", "Source"]
     return reported(item).pivot_table("Value", index, "Score", sort=False).reset_index()
 
 

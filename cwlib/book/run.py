@@ -32,7 +32,7 @@ def plan(scale: str, names: Sequence[str] = (), file: Path = PLAN) -> dict[str, 
     return {name: run for name, run in runs.items() if name in names or name.startswith(starts)}
 
 
-def in_python(notebook: Path, parameters: dict[str, Any]) -> None:
+def in_python(notebook: Path, parameters: dict[str, Any], dry: bool = False) -> None:
     """Run a notebook's cells in this process, with its parameters set as papermill sets them."""
     sources = []
     for cell in json.loads(notebook.read_bytes())["cells"]:
@@ -41,7 +41,7 @@ def in_python(notebook: Path, parameters: dict[str, Any]) -> None:
         if "parameters" in cell["metadata"].get("tags", ()):
             lines = (f"{name} = _given[{name!r}]" for name in parameters)
             sources.append("\n".join(["# Parameters", *lines, ""]))
-    names = {"In": sources, "_given": parameters}
+    names = {"In": sources, "_given": parameters, "DRY_RUN": dry}
     for number, source in enumerate(sources, 1):
         exec(compile(source, f"<cell {number} of {notebook.name}>", "exec"), names)
 
@@ -78,11 +78,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--scale", choices=["book", "gpu", "paper"], default="book")
     add("--plan", type=Path, default=PLAN, help="another file like the book's")
     add("--plain", action="store_true", help="run without Jupyter, and keep no notebook")
+    add("--dry-run", action="store_true", help="only list the runs, their cost and missing data")
     for name in SHARED:
         add(f"--{name}", help="sets this parameter of each notebook")
     arguments = parser.parse_args(argv)
     runs, failed = plan(arguments.scale, arguments.names, arguments.plan), []
     changes = given(**{name: getattr(arguments, name) for name in SHARED})
+    if arguments.dry_run:
+        from cwlib.book.estimates import report
+
+        print(report({name: (notebook, own | changes) for name, (notebook, own) in runs.items()}))
+        return 0
     for name, (notebook, parameters) in runs.items():
         print(name, flush=True)
         source, title = ROOT / f"book/experiments/{notebook}.ipynb", f"{name}-{arguments.scale}"

@@ -1,15 +1,33 @@
-"""The setting of an experiment notebook: its folders, device and changes to every recipe."""
+"""An experiment notebook's parameters, turned into recipes, images and experiments."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from cwlib.backbone import Backbone
-from cwlib.book import RECORDS, given
+from cwlib.book import RECORDS, ROOT, check_parameters, given, parameters, run
+from cwlib.book.parameters import Images
+from cwlib.errors import CwlibError
 from cwlib.experiments import Experiment, Split, discover
+from cwlib.method import Method
 from cwlib.settings import Settings, preset
+
+# The recipe of methods that need no training, and the only settings that they read.
+UNTRAINED, LOOKING = (
+    "Untrained",
+    "method backbone weights final_norm colours size slots temperature",
+)
+# The parameters that are settings of the same name.
+NAMED = "backbone", "views", "steps", "batch_size", "slots", "holes"
+
+
+class _Planned(Exception):
+    """Ends a notebook's dry run, and carries its study."""
 
 
 class Study:
@@ -17,63 +35,151 @@ class Study:
 
     Args:
         name: The folder below ``records`` that its records go in.
-        records: ``None`` is the book's folder.
-        runs: Where checkpoints and models go.
-        device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
-        changes: Settings for every recipe.
-        **named: More of them, where ``None`` keeps the recipe's value. ``size`` also sets
-            ``train_size``.
+        namespace: The notebook's ``globals()``. Its parameters are checked, and put back in
+            their proper types.
+
+    Attributes:
+        changes: Settings for every recipe that reads them, from ``changes`` and the parameters.
+        recipes: Those that :meth:`experiments` was given.
+        trained: The names of those among them that need training.
     """
 
-    def __init__(
-        self,
-        name: str,
-        records: str | None,
-        runs: str,
-        device: str,
-        changes: Mapping[str, Any],
-        **named: Any,
-    ) -> None:
-        self.folder, self.runs, self.device = Path(records or RECORDS, name), Path(runs), device
-        self.changes = given(**{"train_size": named.get("size"), **named}) | dict(changes)
-        self._backbones: dict[tuple[str, str, bool], Backbone] = {}
+    def __init__(self, name: str, namespace: MutableMapping[str, Any]) -> None:
+        check_parameters(namespace["In"])
+        kinds = {k: kind for k, kind in parameters.KINDS.items() if k in namespace}
+        typed = {k: parameters.meant(k, namespace[k], kind) for k, kind in kinds.items()}
+        namespace.update(typed)
+        self.values, self.dry = given(**typed), namespace.get("DRY_RUN", False)
+        get = self.values.get
+        self.folder, self.dataset = Path(get("records", RECORDS), name), get("dataset", "voc")
+        self.protocols = get("protocols", "").split()
+        self.train_on, self.test_on = (
+            Images.parse(get(which, "").replace("{dataset}", self.dataset))
+            for which in ("train_on", "tests")
+        )
 
-    def settings(self, recipe: str, dataset: str = "voc") -> Settings:
-        """A preset, with this study's changes."""
-        return preset(recipe, dataset, **self.changes)
+        self.changes = parameters.settings(get("changes"))
+        named = given(seed=get("seed") or None, size=get("test_size"), **{k: get(k) for k in NAMED})
+        if twice := [k for k in named if self.changes.get(k, named[k]) != named[k]]:
+            raise CwlibError(f"{twice[0]} is given both as a parameter and in changes.")
+        self.changes = given(size=get("size"), train_size=get("size")) | named | self.changes
+        first = self.changes.pop("seed", 0)
+        self.seeds = range(first, first + get("seeds", 1))
+        if not self.seeds:
+            raise CwlibError("seeds must be 1 or more.")
+        self.each = {k: parameters.settings(v) for k, v in get("each", {}).items()}
+        for recipe, changes in self.each.items():
+            if "seed" in changes:
+                raise CwlibError("seed cannot be set in each; use the parameter seed.")
+            preset(recipe, self.dataset, **changes)
+        self.recipes: dict[str, Settings] = {}
+        self.trained: list[str] = []
+        self._made: dict[Settings, tuple[set[str], dict[str, Any]]] = {}
+        self._backbones: dict[tuple[Any, ...], Backbone] = {}
+
+    def recipe(self, base: str | Settings, **variant: Any) -> Settings:
+        """A preset or other settings, with this study's changes and then a ``variant``'s."""
+        wanted = self.changes | self.each.get(str(base), {})
+        wanted = {name: value for name, value in wanted.items() if name not in variant}
+        base = (preset(base, self.dataset) if isinstance(base, str) else base).replace(**variant)
+        deciding = {name: wanted[name] for name in ("method", "decay") if name in wanted}
+        read = wanted.keys() - base.replace(**deciding).unread()
+        found = base.replace(**{name: wanted[name] for name in read})
+        changed = [name for name in sorted(read) if getattr(found, name) != getattr(base, name)]
+        self._made[found] = read, {name: getattr(found, name) for name in changed}
+        return found
+
+    @cached_property
+    def training(self) -> Split:
+        """The images of ``train_on``."""
+        data, limit = self.values.get("data"), self.values.get("images")
+        return Split.join([images.load(data, limit) for images in self.train_on])
+
+    @cached_property
+    def tests(self) -> list[Split]:
+        """Each split in ``tests``."""
+        return [images.load(self.values.get("data")) for images in self.test_on]
 
     def backbone(self, settings: Settings) -> Backbone:
         """The one that ``settings`` name."""
-        name = settings.backbone, settings.weights, settings.final_norm
-        self._backbones[name] = Backbone.of(settings, self._backbones.get(name), device=self.device)
+        name = settings.backbone, settings.weights, settings.final_norm, settings.colours
+        options = {k: self.values[k] for k in ("device", "precision") if k in self.values}
+        self._backbones[name] = Backbone.of(settings, self._backbones.get(name), **options)
         return self._backbones[name]
 
     def experiments(
-        self, recipes: Mapping[str, Settings], training: Split, seeds: Iterable[int]
+        self, recipes: Mapping[str, Settings], finished: bool = False
     ) -> list[Experiment]:
-        """One for each named recipe and seed."""
-        seeds = list(seeds)
-        return [
-            Experiment(
-                self.folder, self.runs, name, each.replace(seed=seed), self.backbone(each), training
-            )
-            for name, each in recipes.items()
-            for seed in seeds
-        ]
+        """One for each named recipe and seed, or with the parameter ``model`` one for that file.
 
-    def discover(
-        self,
-        recipes: Mapping[str, Settings],
-        training: Split,
-        seeds: Sequence[int],
-        test: Split,
-        protocols: Sequence[str],
-    ) -> Iterator[dict[str, Any]]:
-        """The discovery records of each recipe, written before the next one is trained."""
-        for name, settings in recipes.items():
-            experiments = self.experiments({name: settings}, training, seeds)
-            for protocol in protocols:
-                yield from discover(experiments, test, protocol)
+        A change that none of them would use is refused. ``finished`` says that the notebook
+        scores masks that are split, merged and refined as the settings ask.
+        """
+        model = Method.load(ROOT / self.values["model"]) if "model" in self.values else None
+        only = self.values.get("only", "")
+        chosen = {name: settings for name, settings in recipes.items() if only in name}
+        if not (model or chosen):
+            raise CwlibError(f"No recipe's name holds {only!r}; there are {', '.join(recipes)}.")
+        chosen = {} if model else chosen
+        used = {k for settings in chosen.values() for k in self._made[settings][0]}
+        used -= set() if finished else {"split", "merge", "refine"}
+        if unused := sorted(self.changes.keys() - used):
+            raise CwlibError(f"{unused[0]} would have no effect on any run of this notebook.")
+        changes = {name: self._made[settings][1] for name, settings in chosen.items()}
+        if untrained := chosen.get(UNTRAINED):
+            values = {
+                k: v for k, v in dataclasses.asdict(untrained).items() if k in LOOKING.split()
+            }
+            chosen[UNTRAINED] = Settings(**values)
+            changes[UNTRAINED] = {k: v for k, v in changes[UNTRAINED].items() if k in values}
+        self.recipes = {Path(self.values["model"]).name: model.settings} if model else chosen
+        self.trained = [name for name in chosen if name != UNTRAINED]
+        if self.dry:
+            raise _Planned(self)
+
+        _ = self.tests  # A missing dataset should stop the run before any training.
+        found, none, shared = [], Split("none", "none", []), dict[str, Any]()
+        for name, settings in self.recipes.items():
+            trained = name in self.trained
+            found += [
+                Experiment(
+                    self.folder,
+                    Path(self.values.get("runs", "runs")),
+                    name,
+                    settings.replace(seed=seed),
+                    self.backbone(settings),
+                    self.training if trained else none,
+                    changes.get(name, {}),
+                    given=model,
+                    rehearsals=shared,
+                )
+                for seed in (self.seeds if trained else [settings.seed])
+            ]
+        return found
+
+    def discover(self, experiments: Sequence[Experiment], **options: Any) -> Iterator[Any]:
+        """Each recipe's discovery records, written with its curves before the next is trained."""
+        for _, group in groupby(experiments, lambda experiment: experiment.recipe):
+            seeds = list(group)
+            for experiment in seeds if seeds[0].training.samples else ():
+                experiment.curve()
+            for test in self.tests:
+                for protocol in self.protocols:
+                    yield from discover(seeds, test, protocol, **options)
+
+    def save(self, experiment: Experiment) -> None:
+        """Write its model to ``model_file``, if that was given."""
+        if "model_file" in self.values:
+            experiment.model.save(self.values["model_file"], half=True)
+
+
+def dry_run(notebook: str, values: dict[str, Any]) -> Study:
+    """The study that an experiment would make of these parameters. No data or weights are read."""
+    try:
+        run.in_python(ROOT / f"book/experiments/{notebook}.ipynb", values, dry=True)
+    except _Planned as planned:
+        return planned.args[0]
+    raise CwlibError(f"The notebook {notebook} makes no experiments.")
 
 
 def means(found: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
@@ -82,6 +188,7 @@ def means(found: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
         {"test": "{dataset} {split}".format(**record["test"]), "protocol": record["protocol"]}
         | {"recipe": record["recipe"], "steps": record["settings"]["steps"], "method": method}
         | row
+        | ({} if record["training"]["images"] else {"steps": 0})
         for record in found
         for method, row in record["scores"].items()
     ]

@@ -1,92 +1,136 @@
 """Sets each claim of the papers beside the records, and gives a verdict by a fixed rule."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from cwlib.book import results
-from cwlib.settings import Settings
 
 TOLERANCE = 2.0
-# The number of images in each full test set. Sets whose size we could not confirm take any.
-FULL = {"VOC": 1_449, "COCO": 5_000, "COCO-Stuff-27": 2_175, "COCO-Stuff-3": 1_432}
-FULL |= {"MOVi-C": 6_000, "MOVi-E": 6_000, "ClevrTex": 5_000, "Birds": 1_000, "Flowers": 1_020}
-FULL |= {"ECSSD": 1_000}
+# The number of images in each full set. Sets whose size we could not confirm take any.
+TESTED = {"VOC": 1_449, "COCO": 5_000, "COCO-Stuff-27": 2_175, "COCO-Stuff-3": 1_432}
+TESTED |= {"MOVi-C": 6_000, "MOVi-E": 6_000, "ClevrTex": 5_000, "Birds": 1_000, "Flowers": 1_020}
+TESTED |= {"ECSSD": 1_000, "DUTS-TE": 5_019}
+TRAINED = {"VOC": 10_582, "COCO": 118_287, "ECSSD": 10_553, "DUTS-TE": 10_553}
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What was claimed, what was measured and on what, and the verdict."""
+    """What became of one claim.
 
-    claimed: str
-    measured: str
+    Attributes:
+        verdict: By the rule of :func:`judge`.
+        measured: The first method's score, with its spread.
+        reported: The claimed one.
+        setting: The data, backbone, budget and protocol of ``measured``.
+        order: Whether the methods came in the claimed order.
+        table: Each method's ``reported``, ``measured`` and ``spread``.
+    """
+
     verdict: str
+    measured: str = ""
+    reported: str = ""
+    setting: str = ""
+    order: str = ""
+    table: pd.DataFrame | None = None
 
 
 def judge(
-    item: str, rows: pd.DataFrame, score: str, shown: str, steps: int, protocol: str | None = None
+    item: str,
+    dataset: str,
+    score: str,
+    methods: Sequence[str],
+    rows: pd.DataFrame,
+    own: pd.DataFrame,
+    steps: int,
 ) -> Outcome:
-    """Compare an item of ``reported.csv`` with the rows that measure it.
+    """Compare some methods' figures in ``reported.csv`` with the one run of each that counts.
 
-    A row is at full size if it has the paper's backbone, at least ``steps`` steps, the whole
-    test set and the paper's protocol. If any is, the item is *reproduced* when all such rows are
-    within ``TOLERANCE`` of their claims, and otherwise *differs*. With other rows alone it is
-    *stand-in only*, and with none *not run*.
+    A run is at full size if it changed nothing in its recipe, and had at least ``steps`` steps and
+    the whole training and test sets. If the first method has one, the longest counts, and the item
+    is *reproduced* when each method that has one is within ``TOLERANCE`` of its claim, and
+    otherwise *differs*. With the book's own runs alone it is *stand-in only*, and with none
+    *not run*.
 
     Args:
         item: Its name in ``reported.csv``.
-        rows: From :func:`cwlib.book.results.scores`, with ``Method`` as that file has it.
-        score: The column to compare.
-        shown: The methods whose figures go in the text, separated by semicolons.
+        dataset: Likewise.
+        score: Likewise, and the column to compare.
+        methods: The paper's own, and then those that it is said to lead.
+        rows: All :func:`~cwlib.book.results.scores` under the paper's protocol, with ``Method``
+            as that file has it.
+        own: The same, for the book's runs on this dataset or on its stand-in.
         steps: The fewest that count as the paper's budget.
-        protocol: The paper's, for the datasets that have two.
     """
-    claims = results.reported(item).query("Score == @score")
-    names = shown.split("; ")
-    stated = claims[claims["Method"].isin(names)].groupby("Dataset", sort=False)
-    claimed = f"{score}. " + " ".join(f"{d}: {_list(part, 'Value', names)}." for d, part in stated)
-    rows = rows[rows[score].notna()] if score in rows else rows[:0]
-    if rows.empty:
-        return Outcome(claimed, "Nothing.", "not run")
-
-    two = rows["dataset"].isin(["VOC", "COCO"]) & (protocol is not None)
+    claims = results.reported(item)
+    claims = claims[(claims["Score"] == score) & (claims["Dataset"] == dataset)]
+    claimed = claims.set_index("Method")["Value"].reindex(methods)
+    reported = "" if claimed.isna().iloc[0] else f"{claimed.iloc[0]:.1f}"
     full = rows[
-        (rows["backbone"] == Settings().backbone)
-        & (rows["steps"] >= steps)
-        & (rows["tested on"] >= rows["dataset"].map(FULL).fillna(0))
-        & (~two | (rows["Protocol"] == protocol))
+        rows["faithful"]
+        & ~rows["outdated"]
+        & (rows["dataset"] == dataset)
+        & (rows["tested on"] >= TESTED.get(dataset, 0))
+        & (
+            ((rows["steps"] >= steps) & (rows["trained on"] >= TRAINED.get(dataset, 0)))
+            | rows["Budget"].isna()
+        )
     ]
-    means = full.groupby(["Method", "dataset"])[score].mean()
-    gaps = (
-        means - claims.set_index(["Method", "Dataset"])["Value"].rename_axis(means.index.names)
-    ).dropna()
-    verdict = "reproduced" if (gaps.abs() <= TOLERANCE).all() else "differs"
-    best = full if len(gaps) else rows
-    best = best[best["Method"].isin(names)] if best["Method"].isin(names).any() else best
-    # A mean over runs of several lengths would describe none of them.
-    longest = best.groupby(["Images", "Protocol", "Method"])["views seen"].transform("max")
-    settings = ["Images", "Protocol", "Input", "Budget"]
-    sentences = [
-        "{}, {} protocol, {}, {}: {}.".format(*setting, _list(part, score, names))
-        for setting, part in best[best["views seen"] == longest].groupby(settings, sort=False)
-    ]
-    return Outcome(claimed, " ".join(sentences), verdict if len(gaps) else "stand-in only")
+    at_full_size = full["Method"].eq(methods[0]).any()
+    chosen = full if at_full_size else own
+    if not chosen["Method"].eq(methods[0]).any():
+        return Outcome("not run", reported=reported)
+
+    # A mean over runs of several lengths or settings would describe none of them.
+    chosen = chosen[chosen["Method"].isin(methods)].sort_values(["steps", "run", "test"])
+    last = chosen.groupby("Method")[["run", "test"]].transform("last")
+    chosen = chosen[chosen[["run", "test"]].eq(last).all(axis=1)]
+    table = chosen.groupby("Method")[score].agg(measured="mean", spread="std")
+    table = table.reindex(methods).assign(reported=claimed)
+    gaps = (table["measured"] - table["reported"]).abs().dropna()
+    verdict = "reproduced" if (gaps <= TOLERANCE).all() else "differs"
+    first = chosen[chosen["Method"] == methods[0]]
+    seeds = f"{len(first)} seed{'s' * (len(first) > 1)}"
+    return Outcome(
+        verdict if at_full_size else "stand-in only",
+        results.summary(first[score]) or "",
+        reported,
+        "{Images}, {Input}, {Budget}, ".format(**first.iloc[0]) + seeds,
+        order(table["measured"]) if len(methods) > 1 else "",
+        table,
+    )
 
 
-def timed(claim: str, group: str, task: str, holds: Callable[[pd.DataFrame], bool]) -> Outcome:
-    """Judge a claim about speed, which only a GPU can settle, on the benchmark's best machine."""
+def timed(group: str, column: str, methods: Sequence[str], least: bool = False) -> Outcome:
+    """Judge a claim that the first method has the most, or ``least``, in a benchmark's column.
+
+    The benchmark's best machine counts, and only a GPU can settle the claim.
+    """
     rows = results.timings(group)
     machine = rows.iloc[-1]
     rows = rows[rows["Hardware"] == machine["Hardware"]].drop_duplicates("name", keep="last")
-    rates = (rows := rows.set_index("name"))[task].rename(results.METHODS)
-    text = ", ".join(f"{name} {rate:,.1f}" for name, rate in rates.items())
-    verdict = ("reproduced" if holds(rows) else "differs") if machine["GPU"] else "stand-in only"
-    return Outcome(claim, f"On {machine['Hardware']}, images a second in {task}: {text}.", verdict)
+    values = rows.set_index("name")[column].rename(results.METHODS).reindex(methods)
+    text = order(values, least)
+    verdict = "reproduced" if text.startswith("held") else "differs"
+    return Outcome(
+        verdict if machine["GPU"] else "stand-in only",
+        f"{values.iloc[0]:,.1f}",
+        setting=machine["Hardware"],
+        order=text,
+        table=values.to_frame("measured"),
+    )
 
 
-def _list(rows: pd.DataFrame, column: str, order: list[str]) -> str:
-    means = rows.groupby("Method")[column].mean()
-    names = sorted(means.index, key=lambda name: [*order, name].index(name))
-    labels = {name: "" if order == [name] else f"{name} " for name in names}
-    return ", ".join(f"{labels[name]}{means[name]:.1f}" for name in names)
+def order(measured: pd.Series, least: bool = False) -> str:
+    """Whether the first method leads the others that were measured, and who does if not."""
+    others = measured.iloc[1:].dropna().sort_values(ascending=least)
+    if others.empty:
+        return "untested"
+    ahead = others[others <= measured.iloc[0] if least else others >= measured.iloc[0]]
+    listed = ", ".join(f"{name} {value:,.1f}" for name, value in ahead.items())
+    missing = measured.index[measured.isna()]
+    note = f"; {len(missing)} not measured" if len(missing) else ""
+    if listed:
+        return f"did not hold: {listed}{note}"
+    return f"held: next is {others.index[0]}, {others.iloc[0]:,.1f}{note}"

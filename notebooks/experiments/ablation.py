@@ -7,51 +7,44 @@
 # ViT-S has twice as many heads as timm's.
 
 # %% tags=["parameters"]
-dataset = "voc"  # voc, coco or scenes: decides the slots and loss weights, and is scored
+dataset = "voc"  # voc, coco or scenes: decides the slots, views and loss weights
 data = None  # the data root; None takes CWLIB_DATA, or ./data
 train_on = "voc:trainaug"  # dataset:split; their labels are not read
-protocols = "authors standard"
+tests = "{dataset}:val"  # dataset:split
+protocols = "authors standard"  # also spot
+backbones = {"MAE": "vit_base_patch16_224.mae"}  # label: timm name, or [timm name, file]
+only = None  # run only the variants whose names hold this text
 backbone = None  # a timm ViT; None keeps the recipe's value, here and below
-size = None  # side of the images in pixels
+size = None  # side of the images in pixels, in training and scoring
+test_size = None  # in place of size, in scoring
 views = None  # cached views of each image; 0 runs the backbone on fresh views
 steps = None
 batch_size = None
-backbones = {"MAE": "vit_base_patch16_224.mae"}  # label: timm name, or [timm name, file]
-only = None  # run only the variants whose names hold this text
-seeds = 5
-changes = {}  # any other settings
+slots = None
+seed = 0  # the first seed
+seeds = 5  # how many
+changes = {}  # any other settings, such as {"learning_rate": 1e-4}
 device = "auto"  # auto, cpu, cuda or cuda:N
+precision = "auto"  # auto, float32 or bfloat16
 records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
 
 # %%
-from cwlib.book import check_parameters
 from cwlib.book.study import Study, means
-from cwlib.experiments import Split
 
-check_parameters(In)
-scale = {
-    "backbone": backbone,
-    "size": size,
-    "views": views,
-    "steps": steps,
-    "batch_size": batch_size,
-}
-study = Study("ablation", records, runs, device, changes, **scale)
-full = study.settings("paper", dataset)
+study = Study("ablation", globals())
 variants = {"Full model": {}, "P-W-P only": {"alpha": 0}, "W-P-W only": {"beta": 0}}
 variants |= {f"Temperature {t}": {"temperature": t} for t in (0.07, 0.3, 1)}
 variants |= {f"{k} slots": {"slots": k} for k in ((10, 12, 13) if dataset == "coco" else (5, 6, 7))}
 variants |= {f"Threshold {g}": {"threshold": float(g)} for g in ("-inf", "0.3", "1")}
 if dataset != "coco":
     variants["With reconstruction"] = {"method": "walks+pixels"}
-for label, source in backbones.items():
+for label, source in (backbones or {}).items():
     name, file = (source, "") if isinstance(source, str) else source
     variants[f"Backbone {label}"] = {"backbone": name, "weights": file}
-recipes = {
-    name: full.replace(**change) for name, change in variants.items() if (only or "") in name
-}
-training, test = Split.join(Split.each(train_on, data)), Split.load(dataset, "val", data)
+experiments = study.experiments(
+    {name: study.recipe("paper", **variant) for name, variant in variants.items()}
+)
 
 # %%
-means(study.discover(recipes, training, range(seeds), test, protocols.split()))
+means(study.discover(experiments))

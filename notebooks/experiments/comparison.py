@@ -9,60 +9,40 @@
 dataset = "voc"  # voc, coco, movi-c, movi-e, clevrtex or scenes
 data = None  # the data root; None takes CWLIB_DATA, or ./data
 train_on = "voc:trainaug"  # dataset:split; their labels are not read
-split = "val"  # the split to score
+tests = "{dataset}:val"  # dataset:split
 protocols = "authors standard"  # the authors' is defined for voc and coco
-methods = "paper dinosaur dinosaur-mlp slot-attention slate bo-qsa"  # recipes
+recipe = "paper dinosaur dinosaur-mlp slot-attention slate bo-qsa"
+each = {}  # settings for one recipe, such as {"slate": {"steps": 1000}}
+stages = 8  # score after all of the steps, half of them and so on; or a list of steps
+figures = True
 backbone = None  # a timm ViT; None keeps the recipe's value, here and below
-size = None  # side of the images in pixels
+size = None  # side of the images in pixels, in training and scoring
+test_size = None  # in place of size, in scoring
 views = None  # cached views of each image; 0 runs the backbone on fresh views
 steps = None
 batch_size = None
-each = {}  # settings for one recipe, such as {"slate": {"steps": 1000}}
-stages = 8
-seeds = 5
-figures = True
-changes = {}  # any other settings
+slots = None
+seed = 0  # the first seed
+seeds = 5  # how many
+changes = {}  # any other settings, such as {"learning_rate": 1e-4}
 device = "auto"  # auto, cpu, cuda or cuda:N
+precision = "auto"  # auto, float32 or bfloat16
 records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
 
 # %%
-from cwlib.baselines import kmeans_masks, one_segment
-from cwlib.book import check_parameters
-from cwlib.book.study import Study, means
-from cwlib.experiments import Split, discover
-from cwlib.masks import to_labels
+from cwlib.book.study import UNTRAINED, Study, means
 
-check_parameters(In)
-scale = {
-    "backbone": backbone,
-    "size": size,
-    "views": views,
-    "steps": steps,
-    "batch_size": batch_size,
-}
-study = Study("comparison", records, runs, device, changes, **scale)
-training, test = Split.join(Split.each(train_on, data)), Split.load(dataset, split, data)
-paper = study.settings("paper", dataset)
-(untrained,) = study.experiments({"Untrained": paper}, training, [0])
-
-
-def predict(case):
-    features = case.features.cpu()
-    masks = {"k-means": kmeans_masks(features, paper.slots, paper.temperature)}
-    masks["One segment"] = one_segment(features)
-    return {method: to_labels(soft, case.image.size) for method, soft in masks.items()}
-
+study = Study("comparison", globals())
+recipes = {name: study.recipe(name) for name in recipe.split()}
+*experiments, untrained = study.experiments(recipes | {UNTRAINED: study.recipe("paper")})
 
 # %%
-found, finished = [untrained.discovery(predict, test, name) for name in protocols.split()], {}
-for recipe in methods.split():
-    settings = study.settings(recipe, dataset).replace(**each.get(recipe, {}))
-    for experiment in study.experiments({recipe: settings}, training, range(seeds)):
-        for stage in experiment.stages(stages):
-            stage.curve()
-            found += [discover([stage], test, name)[0] for name in protocols.split()]
-        finished.setdefault(recipe, stage)
+found, finished = list(study.discover([untrained])), {}
+for experiment in experiments:
+    for stage in experiment.stages(stages):
+        found += study.discover([stage])
+    finished.setdefault(experiment.recipe, stage)
 means(found)
 
 # %%
@@ -71,7 +51,8 @@ if figures:
 
     from cwlib.book import galleries
 
-    models = {recipe: experiment.model for recipe, experiment in finished.items()}
-    galleries.discovery(models, untrained.backbone, test.samples)
-    galleries.clustered(next(iter(models.values())), untrained.backbone, test.samples[:5])
+    models = {name: experiment.model for name, experiment in finished.items()}
+    samples = study.tests[0].samples
+    galleries.discovery(models, untrained.backbone, samples)
+    galleries.clustered(next(iter(models.values())), untrained.backbone, samples[:5])
     plt.show()

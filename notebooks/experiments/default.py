@@ -6,52 +6,45 @@
 # writes the first seed's model, which is how the one in the package was made.
 
 # %% tags=["parameters"]
-dataset = "voc"  # the training images, whose labels are not read: voc, coco or scenes
+dataset = "voc"  # voc, coco or scenes
 data = None  # the data root; None takes CWLIB_DATA, or ./data
-train_split = "train"
-photos = None  # a folder of further training photographs, absolute or under the data root
-tests = "voc coco"  # the datasets to score on
-split = "val"  # tune on train, and report val
+train_on = "{dataset}:train"  # dataset:split; their labels are not read
+tests = "voc:val coco:val"  # tune on train, and report val
+protocols = "standard spot"
 backbone = None  # a timm ViT; None keeps the recipe's value, here and below
-slots = None
+size = None  # side of the images in pixels, in training and scoring
+test_size = None  # in place of size, in scoring
+views = None  # cached views of each image; 0 runs the backbone on fresh views
 steps = None
+batch_size = None
+slots = None
 seed = 0  # the first seed
 seeds = 3  # how many
+model_file = None  # a new file for the first model
 changes = {}  # any other settings, such as {"split": 0.12}
 device = "auto"  # auto, cpu, cuda or cuda:N
+precision = "auto"  # auto, float32 or bfloat16
 records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
-model_file = None  # a new file for the first seed's model
 
 # %%
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from scipy.ndimage import maximum_filter
 from torch.nn.functional import one_hot
 
-from cwlib import Segmenter, categorise, metrics, preset, protocols
-from cwlib.backbone import Backbone
+from cwlib import Segmenter, categorise, metrics
 from cwlib.baselines import kmeans_masks
-from cwlib.book import RECORDS, check_parameters, given
-from cwlib.experiments import Experiment, Split
+from cwlib.book.study import Study, means
+from cwlib.experiments import Split, discover, measure
 from cwlib.masks import refine, to_labels
 from cwlib.model import CyclicWalks
+from cwlib.protocols import cases, truth
 
-check_parameters(In)
-settings = preset("default", **(given(backbone=backbone, slots=slots, steps=steps) | changes))
-training = Split.load(dataset, train_split, data, photos)
-test_sets = [Split.load(name, split, data) for name in tests.split()]
-frozen = Backbone.of(settings, device=device)
-folder = Path(records or RECORDS, "default")
-experiments = [
-    Experiment(folder, Path(runs), "default", settings.replace(seed=number), frozen, training)
-    for number in range(seed, seed + seeds)
-]
-if model_file:
-    experiments[0].model.save(model_file, half=True)
+study = Study("default", globals())
+experiments = study.experiments({"default": study.recipe("default")}, finished=True)
+study.save(experiments[0])
 
 # %% [markdown]
 # Published slot methods use 6 masks on VOC and 7 on COCO, so the objects are also scored with that
@@ -59,8 +52,8 @@ if model_file:
 
 
 # %%
-def predict(experiment, most, case):
-    segmenter = Segmenter(experiment.model, backbone=frozen)
+def predict(most, experiment, case):
+    segmenter = Segmenter(experiment.model, backbone=experiment.backbone)
     result = segmenter.from_features(case.image, case.features, case.attention)
     few = segmenter.from_features(case.image, case.features, case.attention, most)
     labels = {"Objects": result.objects, "Few objects": few.objects, "Regions": result.regions}
@@ -80,25 +73,27 @@ def predict(experiment, most, case):
 
 
 # %%
-def semantic(experiment, test, classes):
-    plain = CyclicWalks(experiment.settings.replace(split=0), frozen.width)
+def semantic(classes, chosen, samples):
+    (experiment,) = chosen
+    settings, backbone = experiment.settings, experiment.backbone
+    plain = CyclicWalks(settings.replace(split=0), backbone.width)
     plain.restore(experiment.model.state_dict())
     models = {"walks": experiment.model, "kmeans": plain}
-    segmenters = {method: Segmenter(model, backbone=frozen) for method, model in models.items()}
+    segmenters = {method: Segmenter(model, backbone=backbone) for method, model in models.items()}
 
     results, truths = {method: [] for method in models}, []
-    for case, truth in protocols.cases(test.samples, frozen, settings.size, "standard", True, True):
-        truths.append(truth.classes.astype("int16"))
+    for case, known in cases(samples, backbone, settings.size, "standard", attention=True):
+        truths.append(known.classes.astype("int16"))
         for method, segmenter in segmenters.items():
             results[method] += [segmenter.from_features(case.image, case.features, case.attention)]
 
     scores = {}
     for method, found in results.items():
-        labels = categorise(found, classes, method=method, seed=experiment.settings.seed)
+        labels = categorise(found, classes, method=method, seed=settings.seed)
         miou, accuracy = metrics.semantic(truths, labels)
         masks = sum(len(np.unique(image)) for image in labels) / len(labels)
-        scores[method] = {"mIoU": 100 * miou, "Pixel accuracy": 100 * accuracy, "masks": masks}
-    return {"classes": classes, "scores": scores}
+        scores[0, method] = {"mIoU": 100 * miou, "Pixel accuracy": 100 * accuracy, "masks": masks}
+    return scores
 
 
 # %% [markdown]
@@ -109,32 +104,30 @@ def semantic(experiment, test, classes):
 
 # %%
 def kinds(sample):
-    truth = protocols.truth(sample, "standard")
-    masks = [truth.instances == number for number in np.unique(truth.instances) if number > 0]
+    known = truth(sample, "standard")
+    masks = [known.instances == number for number in np.unique(known.instances) if number > 0]
     if len(masks) == 1:
         yield "one object"
     for mask in masks:
-        others = maximum_filter(mask, 15) & ~mask & (truth.instances > 0)
-        if truth.classes[mask].max() in truth.classes[others]:
+        others = maximum_filter(mask, 15) & ~mask & (known.instances > 0)
+        if known.classes[mask].max() in known.classes[others]:
             yield "like objects touch"
 
 
-first, subsets = test_sets[0], {}
+first, subsets = study.tests[0], {}
 for sample in first.samples:
     for kind in sorted(set(kinds(sample))):
         subsets.setdefault(kind, []).append(sample)
-subsets = [Split(first.dataset, f"{split}, {kind}", chosen) for kind, chosen in subsets.items()]
+subsets = [Split(first.dataset, f"{first.split}, {k}", chosen) for k, chosen in subsets.items()]
 
 # %%
-tables = {}
+found, scored = [], [(test, name) for test in study.tests for name in study.protocols]
 for experiment in experiments:
     experiment.curve()
-    for test in [*test_sets, *subsets]:
-        predictor = partial(predict, experiment, 7 if test.dataset == "coco" else 6)
-        found = [experiment.discovery(predictor, test, "standard", attention=True)]
-        if test in test_sets and (classes := {"voc": 21, "scenes": 5}.get(test.dataset)):
-            measure = partial(semantic, experiment, test, classes)
-            found.append(experiment.record("semantic", test, "standard", measure))
-        scores = {name: row for record in found for name, row in record["scores"].items()}
-        tables[f"{test.dataset} {test.split}", experiment.settings.seed] = pd.DataFrame(scores).T
-pd.concat(tables).groupby(level=[0, 2], sort=False).mean().round(1)
+    for test, name in [*scored, *((subset, "standard") for subset in subsets)]:
+        most = 7 if test.dataset == "coco" else 6
+        found += discover([experiment], test, name, partial(predict, most))
+    for test in study.tests:
+        if classes := {"voc": 21, "scenes": 5}.get(test.dataset):
+            found += measure([experiment], "semantic", test, "standard", partial(semantic, classes))
+means(found)

@@ -1,69 +1,48 @@
 # %% [markdown]
 # # Experiment: the paper's recipe
 #
-# Trains Cyclic Walks and scores it under both protocols, beside k-means on the same features and a
-# single segment. {doc}`../running` has the commands. A stopped run resumes, and a result whose
-# record exists is not measured again.
+# Trains Cyclic Walks and scores it beside k-means on the same features and a single segment.
+# {doc}`../running` has the commands. A stopped run resumes, and a result is not measured again
+# while its record still holds.
 
 # %% tags=["parameters"]
-dataset = "voc"  # voc, coco or scenes
+dataset = "voc"  # voc, coco or scenes: decides the slots, views and loss weights
 data = None  # the data root; None takes CWLIB_DATA, or ./data
-train_split = "train"  # the paper trains on VOC's trainaug
-photos = None  # a folder of further training photographs, absolute or under the data root
-split = "val"  # the split to score
-recipe = "paper"  # paper, or as-written
+train_on = "{dataset}:train"  # dataset:split; their labels are not read
+tests = "{dataset}:val"  # dataset:split
+protocols = "authors standard"  # also spot
+recipe = "paper"  # paper, as-written or both
+stages = 1  # score after all of the steps, half of them and so on; or a list of steps
 backbone = None  # a timm ViT; None keeps the recipe's value, here and below
 size = None  # side of the images in pixels, in training and scoring
+test_size = None  # in place of size, in scoring
 views = None  # cached views of each image; 0 runs the backbone on fresh views
-slots = None
 steps = None
-stages = 1  # score after all of the steps, half of them, a quarter and so on
-seed = 0
-changes = {}  # any other settings, such as {"temperature": 0.3}
+batch_size = None
+slots = None
+seed = 0  # the first seed
+seeds = 1  # how many
+model_file = None  # a new file for the first model
+changes = {}  # any other settings, such as {"learning_rate": 1e-4}
 device = "auto"  # auto, cpu, cuda or cuda:N
+precision = "auto"  # auto, float32 or bfloat16
 records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
 
 # %%
-from functools import partial
-from pathlib import Path
+from cwlib.book.study import UNTRAINED, Study, means
 
-import pandas as pd
-
-from cwlib.backbone import Backbone
-from cwlib.baselines import kmeans_masks, one_segment
-from cwlib.book import RECORDS, check_parameters, given
-from cwlib.experiments import Experiment, Split
-from cwlib.masks import to_labels
-from cwlib.settings import preset
-
-check_parameters(In)
-chosen = given(backbone=backbone, size=size, train_size=size, views=views, slots=slots, steps=steps)
-settings = preset(recipe, dataset, **(chosen | {"seed": seed} | changes)).for_training()
-
-test = Split.load(dataset, split, data)
-training = Split.load(dataset, train_split, data, photos)
-frozen = Backbone.of(settings, device=device)
-folder = Path(records or RECORDS, "discovery")
-experiment = Experiment(folder, Path(runs), recipe, settings, frozen, training)
+study = Study("discovery", globals())
+recipes = {name: study.recipe(name) for name in recipe.split()}
+*experiments, untrained = study.experiments(recipes | {UNTRAINED: study.recipe("paper")})
 
 # %% [markdown]
-# Training starts only when a missing record needs the model. The model of the last step is the one
-# that is scored, so no checkpoint is chosen on the reported split.
-
+# Training starts only when a missing record needs the model. Every stage gets its own records.
 
 # %%
-def predict(stage, case):
-    masks = {
-        "Cyclic Walks": stage.model.masks(case.features[None])[0].cpu(),
-        "k-means": kmeans_masks(case.features.cpu(), settings.slots, settings.temperature, seed),
-        "One segment": one_segment(case.features.cpu()),
-    }
-    return {method: to_labels(soft, case.image.size) for method, soft in masks.items()}
-
-
-for stage in experiment.stages(stages):
-    stage.curve()
-    method = partial(predict, stage)
-    results = {name: stage.discovery(method, test, name) for name in ("standard", "authors")}
-pd.concat({name: pd.DataFrame(record["scores"]).T for name, record in results.items()}).round(1)
+found = list(study.discover([untrained]))
+for experiment in experiments:
+    for stage in experiment.stages(stages):
+        found += study.discover([stage])
+study.save(experiments[0])
+means(found)

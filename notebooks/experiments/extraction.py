@@ -5,67 +5,52 @@
 # an oracle. Beside it is a choice without labels: the slot to which the class token attends more.
 
 # %% tags=["parameters"]
-dataset = "birds"  # birds, dogs, cars, flowers, duts or scenes: its train split is learned from
+dataset = "birds"  # birds, dogs, cars, flowers, duts or scenes
 data = None  # the data root; None takes CWLIB_DATA, or ./data
+train_on = "{dataset}:train"  # dataset:split; their labels are not read
+tests = "{dataset}:test"  # dataset:split
 images = None  # train on only the first so many
-tests = None  # dataset:split; None is the dataset's test split
-methods = "paper dinosaur slot-attention slate bo-qsa"  # recipes
+recipe = "paper dinosaur slot-attention slate bo-qsa"
+each = {}  # settings for one recipe, such as {"slate": {"steps": 1000}}
+figures = True
 backbone = None  # a timm ViT; None keeps the recipe's value, here and below
-size = None  # side of the images in pixels
+size = None  # side of the images in pixels, in training and scoring
+test_size = None  # in place of size, in scoring
 views = None  # cached views of each image; 0 runs the backbone on fresh views
 steps = None
 batch_size = None
-test_size = None  # in place of size, for the test images
-each = {}  # settings for one recipe, such as {"slate": {"steps": 1000}}
-seeds = 5
-figures = True
+seed = 0  # the first seed
+seeds = 5  # how many
 model_file = None  # a new file for the first model
-changes = {}  # any other settings
+changes = {}  # any other settings, such as {"learning_rate": 1e-4}
 device = "auto"  # auto, cpu, cuda or cuda:N
+precision = "auto"  # auto, float32 or bfloat16
 records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
 
 # %%
 from functools import partial
 
-import matplotlib.pyplot as plt
 from torch.nn.functional import interpolate
 
 from cwlib import metrics, saliency
 from cwlib.baselines import kmeans_masks
-from cwlib.book import check_parameters, galleries
-from cwlib.book.study import Study, means
-from cwlib.experiments import Split, score_together
+from cwlib.book.study import UNTRAINED, Study, means
+from cwlib.experiments import measure
 from cwlib.masks import enlarge
 
-check_parameters(In)
-scale = {
-    "backbone": backbone,
-    "size": size,
-    "views": views,
-    "steps": steps,
-    "batch_size": batch_size,
-}
-scale |= {"size": test_size or size, "train_size": size, "slots": 2}
-study = Study("extraction", records, runs, device, changes, **scale)
-training = Split.load(dataset, "train", data, limit=images)
-test_sets = Split.each(tests or f"{dataset}:test", data)
-recipes = {
-    name: study.settings(name, dataset).replace(**each.get(name, {})) for name in methods.split()
-}
-paper = study.settings("paper", dataset)
-experiments = study.experiments(recipes, training, range(seeds))
-experiments += study.experiments({"k-means": paper}, training, [0])
-if model_file:
-    experiments[0].model.save(model_file, half=True)
+study = Study("extraction", globals())
+recipes = {name: study.recipe(name, slots=2) for name in recipe.split()}
+experiments = study.experiments(recipes | {UNTRAINED: study.recipe("paper", slots=2)})
+study.save(experiments[0])
 
 
 # %%
 def predict(chosen, case):
     features, looks, found = case.seen["features"][0], case.seen["heads"].mean(dim=-1), {}
     for place, experiment in enumerate(chosen):
-        if experiment.recipe == "k-means":
-            masks = kmeans_masks(features, 2, paper.temperature)
+        if experiment.recipe == UNTRAINED:
+            masks = kmeans_masks(features, 2, experiment.settings.temperature)
         else:
             masks = experiment.model.masks_of(features, case.image)
         small = interpolate(masks[None], looks.shape[1:], mode="bilinear")[0]
@@ -77,18 +62,26 @@ def predict(chosen, case):
     return found
 
 
-def evaluate(test, chosen):
-    frozen, outputs = study.backbone(paper), ["features", "heads"]
-    return saliency.evaluate(partial(predict, chosen), test.samples, frozen, paper.size, outputs)
+def evaluate(chosen, samples):
+    backbone, side, outputs = chosen[0].backbone, chosen[0].settings.size, ["features", "heads"]
+    return saliency.evaluate(partial(predict, chosen), samples, backbone, side, outputs)
 
 
 means(
     record
-    for test in test_sets
-    for record in score_together(experiments, "saliency", test, "native", partial(evaluate, test))
+    for test in study.tests
+    for name in study.recipes
+    for record in measure(
+        [e for e in experiments if e.recipe == name], "saliency", test, "native", evaluate
+    )
 )
 
 # %%
 if figures:
-    galleries.extraction(experiments[0].model, study.backbone(paper), test_sets[0].samples[:4])
+    import matplotlib.pyplot as plt
+
+    from cwlib.book import galleries
+
+    first = experiments[0]
+    galleries.extraction(first.model, first.backbone, study.tests[0].samples[:4])
     plt.show()

@@ -9,13 +9,21 @@
 data = None  # the data root; None takes CWLIB_DATA, or ./data
 train_on = "duts:train voc:train"  # dataset:split; their labels are not read
 tests = "ecssd:test voc:val"  # tune on duts:train and voc:train
-steps = None  # None keeps the recipe's value
-seeds = 5
-changes = {}  # any other settings
+model = None  # score this file, and train nothing; absolute, or from the checkout
+backbone = None  # a timm ViT; None keeps the recipe's value, here and below
+size = None  # side of the images in pixels, in training and scoring
+test_size = None  # in place of size, in scoring
+views = None  # cached views of each image; 0 runs the backbone on fresh views
+steps = None
+batch_size = None
+seed = 0  # the first seed
+seeds = 5  # how many
+model_file = None  # a new file for the first model
+changes = {}  # any other settings, such as {"learning_rate": 1e-4}
 device = "auto"  # auto, cpu, cuda or cuda:N
+precision = "auto"  # auto, float32 or bfloat16
 records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
-model_file = None  # a new file for the first seed's model
 
 # %%
 from functools import partial
@@ -23,48 +31,46 @@ from functools import partial
 import torch
 
 from cwlib import Finder, saliency
-from cwlib.book import check_parameters
 from cwlib.book.study import Study, means
-from cwlib.experiments import Split, score_together
+from cwlib.experiments import measure
 from cwlib.masks import enlarge, refine
 
-check_parameters(In)
-study = Study("foreground", records, runs, device, changes, steps=steps)
-settings = study.settings("foreground")
-training, test_sets = Split.join(Split.each(train_on, data)), Split.each(tests, data)
-frozen = study.backbone(settings)
-experiments = study.experiments({"foreground": settings}, training, range(seeds))
-for experiment in experiments:
+study = Study("foreground", globals())
+experiments = study.experiments({"foreground": study.recipe("foreground")}, finished=True)
+for experiment in [] if model else experiments:
     experiment.curve()
-if model_file:
-    experiments[0].model.save(model_file, half=True)
+study.save(experiments[0])
 
 
 # %%
 @torch.no_grad()
 def predict(chosen, case):
     seen, groups, masks = case.seen, Finder.groups(case.seen), {}
-    for place, model in enumerate(experiment.model for experiment in chosen):
-        found = Finder(model, backbone=frozen).from_features(case.image, seen, groups)
+    for place, experiment in enumerate(chosen):
+        head = experiment.model
+        found = Finder(head, backbone=experiment.backbone).from_features(case.image, seen, groups)
         masks[place, "Default"] = found.soft, found.box
-        if model.settings.seed == 0:
-            head = model(seen["features"], seen["keys"]).sigmoid()
-            stages = {
-                "First guess": model.guess(seen["features"][0], seen["heads"][0]).sigmoid(),
-                "Trained head": head[0],
-                "Edges refined": refine(head, case.image, near=True)[0],
+        if not model and head.settings.seed == 0:
+            soft = head(seen["features"], seen["keys"]).sigmoid()
+            parts = {
+                "First guess": head.guess(seen["features"][0], seen["heads"][0]).sigmoid(),
+                "Trained head": soft[0],
+                "Edges refined": refine(soft, case.image, near=True)[0],
             }
-            masks |= {(place, name): enlarge(m, case.image.size) for name, m in stages.items()}
+            masks |= {(place, name): enlarge(m, case.image.size) for name, m in parts.items()}
     return masks
 
 
-def evaluate(test, chosen):
-    outputs = ["features", "keys", "heads", "attention"]
-    return saliency.evaluate(partial(predict, chosen), test.samples, frozen, settings.size, outputs)
+def evaluate(chosen, samples):
+    backbone, side = chosen[0].backbone, chosen[0].settings.size
+    outputs = ["features", "keys", "heads", "attention"]  # 3.7 MB an image, which are not kept
+    return saliency.evaluate(
+        partial(predict, chosen), samples, backbone, side, outputs, cache=False
+    )
 
 
 means(
     record
-    for test in test_sets
-    for record in score_together(experiments, "saliency", test, "native", partial(evaluate, test))
+    for test in study.tests
+    for record in measure(experiments, "saliency", test, "native", evaluate)
 )

@@ -5,39 +5,39 @@
 # {doc}`discovery`. Two controls then replace the trained slots in the finished recipe.
 
 # %% tags=["parameters"]
-dataset = "voc"  # voc, coco or scenes
+dataset = "voc"  # voc, coco or scenes: decides the slots, views and loss weights
 data = None  # the data root; None takes CWLIB_DATA, or ./data
-train_split = "train"
-photos = None  # a folder of further training photographs, absolute or under the data root
-split = "val"
-backbone = "vit_small_patch16_224.dino"  # of the first rung
-seed = 0
-changes = {}  # settings to hold fixed on every rung, such as {"steps": 50}
+train_on = "{dataset}:train"  # dataset:split; their labels are not read
+tests = "{dataset}:val"  # dataset:split
+protocols = "standard"
+first_backbone = "vit_small_patch16_224.dino"  # of the first rung
+only = None  # run only the variants whose names hold this text
+size = None  # side of the images in pixels, in training and scoring
+test_size = None  # in place of size, in scoring
+views = None  # cached views of each image; 0 runs the backbone on fresh views
+steps = None
+batch_size = None
+seed = 0  # the first seed
+seeds = 1  # how many
+changes = {}  # other settings to hold fixed on every rung
 device = "auto"  # auto, cpu, cuda or cuda:N
+precision = "auto"  # auto, float32 or bfloat16
 records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
 
 # %%
-from functools import cache, partial
-from pathlib import Path
-
-import pandas as pd
+from functools import cache
 
 from cwlib import CyclicWalks, Segmenter, preset
-from cwlib.backbone import Backbone
 from cwlib.baselines import spherical_kmeans
-from cwlib.book import RECORDS, check_parameters
-from cwlib.experiments import Experiment, Split
+from cwlib.book.study import Study, means
 from cwlib.masks import to_labels
 
-check_parameters(In)
-training = Split.load(dataset, train_split, data, photos)
-test = Split.load(dataset, split, data)
-load_backbone = cache(partial(Backbone, device=device))
-
+study = Study("ladder", globals())
 # What each rung takes from the default recipe.
 RUNGS = {
-    "Short schedule": "train_size views patches steps batch_size learning_rate warmup decay",
+    "Short schedule": "size crop views patches steps batch_size learning_rate warmup decay "
+    "initial_weights",
     "DINOv2 features": "backbone final_norm",
     "Position mean removed": "centre",
     "Learned initial slots": "initial_slots",
@@ -47,6 +47,13 @@ RUNGS = {
     "Edges refined": "refine",
     "Objects from attention walks": "split merge",
 }
+default, recipes = preset("default"), {}
+reached = preset("paper", dataset, backbone=first_backbone)
+for number, (rung, names) in enumerate(RUNGS.items(), start=1):
+    reached = reached.replace(**{name: getattr(default, name) for name in names.split()})
+    recipes[f"{number}. {rung}"] = study.recipe(reached)
+assert reached == default, "The rungs must end at the default recipe."
+experiments = study.experiments(recipes, finished=True)
 
 
 # %%
@@ -82,15 +89,4 @@ def controls(model):
 
 
 # %%
-default, tables = preset("default", seed=seed), {}
-recipe = preset("paper", dataset, backbone=backbone, size=default.size, seed=seed)
-for number, (rung, names) in enumerate(RUNGS.items(), start=1):
-    recipe = recipe.replace(**{name: getattr(default, name) for name in names.split()})
-    settings = recipe.replace(**changes)
-    frozen = load_backbone(settings.backbone, final_norm=settings.final_norm)
-    folder = Path(records or RECORDS, "ladder")
-    experiment = Experiment(folder, Path(runs), f"{number}. {rung}", settings, frozen, training)
-    record = experiment.discovery(partial(predict, experiment), test, "standard", settings.refine)
-    tables[rung] = pd.DataFrame(record["scores"]).T
-assert recipe == default, "The rungs must end at the default recipe."
-pd.concat(tables).round(1)
+means(study.discover(experiments, predict=predict))

@@ -7,20 +7,22 @@
 
 # %% tags=["parameters"]
 data = None  # the data root; None takes CWLIB_DATA, or ./data
-train_on = "duts:train"  # dataset:split; its labels are not read
-images = None  # train on only the first so many
+train_on = "duts:train"  # dataset:split; their labels are not read
 tests = "ecssd:test duts:test dut-omron:test voc07:trainval voc12:trainval coco20k:test"
+images = None  # train on only the first so many
+holes = None  # a folder of mask files, in place of the generated heavy holes
+only = None  # run only the variants whose names hold this text
 backbone = None  # a timm ViT; None keeps the recipe's value, here and below
-size = None  # side of the training views; a test image gets as many patches
-test_size = None  # in place of size, for the test images
+size = None  # side of the images in pixels, in training and scoring
+test_size = None  # in place of size, in scoring; 0 is each image's own
 views = None  # cached views of each image; 0 runs the backbone on fresh views
 steps = None
 batch_size = None
-holes = None  # a folder of mask files, in place of the generated heavy holes
-only = None  # run only the variants whose names hold this text, without LOST and TokenCut
-seeds = 5
-changes = {}  # any other settings
+seed = 0  # the first seed
+seeds = 5  # how many
+changes = {}  # any other settings, such as {"learning_rate": 1e-4}
 device = "auto"  # auto, cpu, cuda or cuda:N
+precision = "auto"  # auto, float32 or bfloat16
 records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
 
@@ -31,70 +33,63 @@ import torch
 
 from cwlib import peekaboo, preset, saliency
 from cwlib.baselines import lost, tokencut
-from cwlib.book import check_parameters
-from cwlib.book.study import Study, means
-from cwlib.experiments import Split, score_together
+from cwlib.book.study import UNTRAINED, Study, means
+from cwlib.experiments import measure
+from cwlib.images import whole
 from cwlib.masks import enlarge
 
-check_parameters(In)
-scale = {"backbone": backbone, "size": test_size or size, "train_size": size, "views": views}
-scale |= {"steps": steps, "batch_size": batch_size, "holes": holes}
-study = Study("peekaboo", records, runs, device, changes, **scale)
-released = study.settings("peekaboo")
+study = Study("peekaboo", globals())
 ablations = {
     "as released": {},
+    "no hidden branch": {"holes": "none"},
     "soft consistency": {"consistency": "soft"},
     "light holes": {"holes": "light"},
-    "no hidden branch": {"holes": "none"},
 }
-first_guess = min(preset("found").seed_steps, released.steps)
+guessing = preset("peekaboo", seed_steps=preset("found").seed_steps)
 recipes = {
-    f"{start}, {name}": released.replace(seed_steps=seed_steps, **change)
-    for start, seed_steps in {"Random start": 0, "FOUND's start": first_guess}.items()
-    for name, change in ablations.items()
-    if (only or "") in f"{start}, {name}"
+    f"{start}, {name}": study.recipe(guessing, **first, **variant)
+    for start, first in {"Random start": {"seed_steps": 0}, "FOUND's start": {}}.items()
+    for name, variant in ablations.items()
 }
-
-training, test_sets = Split.join(Split.each(train_on, data, images)), Split.each(tests, data)
-frozen, experiments = study.backbone(released), study.experiments(recipes, training, range(seeds))
+experiments = study.experiments(recipes | {UNTRAINED: study.recipe("peekaboo")})
 
 # %% [markdown]
 # FOUND is this recipe with its first guess and without the hidden branch. The solver is applied to
-# the test masks of FOUND and of the two unablated recipes.
-
+# the test masks of FOUND and of PEEKABOO as released.
 
 # %%
+SOLVED = "Random start, as released", "FOUND's start, no hidden branch"
+
+
 @torch.no_grad()
 def predict(chosen, case):
-    keys, masks = case.seen["keys"], {}
+    keys, image, masks = case.seen["keys"], case.image, {}
     for place, experiment in enumerate(chosen):
-        if experiment.recipe == "Untrained":
-            masks[place, "LOST"], masks[place, "TokenCut"] = lost(keys[0]), tokencut(keys[0])
-            masks[place, "FOUND's first guess"] = peekaboo.found_seed(keys, case.seen["heads"])[0]
+        if experiment.recipe == UNTRAINED:
+            grids = {"LOST": lost(keys[0]), "TokenCut": tokencut(keys[0])}
+            grids["FOUND's first guess"] = peekaboo.found_seed(keys, case.seen["heads"])[0]
+            covered = whole(experiment.settings.size, 1).covers(image)
+            for name, grid in grids.items():
+                masks[place, name] = enlarge(grid, covered)[: image.height, : image.width]
         else:
-            masks[place, "Head"] = experiment.model(keys)[0].sigmoid()
-    solved = [p for p, e in enumerate(chosen) if e.recipe in SOLVED and case.mask is not None]
-    if solved:
-        refined = peekaboo.refine(torch.stack([masks[p, "Head"] for p in solved]), case.image)
-        masks |= {(place, "Head + solver"): m for place, m in zip(solved, refined, strict=True)}
-    return {name: enlarge(mask, case.image.size) for name, mask in masks.items()}
+            masks[place, "Head"] = experiment.model.mask(keys, image).numpy()
+    if solved := [p for p, e in enumerate(chosen) if e.recipe in SOLVED and case.mask is not None]:
+        soft = torch.stack([torch.from_numpy(masks[place, "Head"]) for place in solved])
+        for place, mask in zip(solved, peekaboo.refine(soft.to(keys), image), strict=True):
+            masks[place, "Head + solver"] = enlarge(mask, image.size)
+    return masks
 
 
-def evaluate(test, chosen):
-    method = partial(predict, chosen)
-    return saliency.evaluate(method, test.samples, frozen, released.size, ["keys", "heads"])
+def evaluate(chosen, samples):
+    backbone, side = chosen[0].backbone, chosen[0].settings.size
+    return saliency.evaluate(partial(predict, chosen), samples, backbone, side, ["keys", "heads"])
 
 
-SOLVED = (
-    "Random start, as released",
-    "FOUND's start, as released",
-    "FOUND's start, no hidden branch",
-)
 for experiment in experiments:
-    experiment.curve()
-experiments += study.experiments({} if only else {"Untrained": released}, training, [0])
+    if experiment.recipe != UNTRAINED:
+        experiment.curve()
 means(
     record
-    for test in test_sets
-    for record in score_together(experiments, "saliency", test, "native", partial(evaluate, test))
+    for test in study.tests
+    for record in measure(experiments, "saliency", test, "native", evaluate)
 )

@@ -1,63 +1,54 @@
 # %% [markdown]
 # # Experiment: what the protocol does to a score
 #
-# The two protocols for object discovery differ in the window, in the truth and in which images
-# count. This scores the same methods while those change one at a time.
+# The standard protocol and the authors' differ in the window and in the truth. This scores the same
+# methods while those change one at a time.
 
 # %% tags=["parameters"]
-tests = "voc:val coco:val"  # dataset:split
 data = None  # the data root; None takes CWLIB_DATA, or ./data
-model_file = None  # a Cyclic Walks model; None is the book's run of the paper's recipe
+tests = "voc:val coco:val"  # dataset:split
+model = "book/models/paper-voc.safetensors"  # of Cyclic Walks; absolute, or from the checkout
 device = "auto"  # auto, cpu, cuda or cuda:N
+precision = "auto"  # auto, float32 or bfloat16
 records = None  # where records go; None is the book's folder
 
 # %%
 from collections import defaultdict
-from functools import partial
 
 import numpy as np
 
-from cwlib import CyclicWalks, metrics, protocols, storage
+from cwlib import metrics, protocols
 from cwlib.baselines import kmeans_masks, one_segment
-from cwlib.book import ROOT, check_parameters
 from cwlib.book.study import Study, means
-from cwlib.experiments import Split
+from cwlib.experiments import measure
 from cwlib.masks import to_labels
 
-check_parameters(In)
-study = Study("protocol", records, "runs", device, {})
-model = CyclicWalks.load(model_file or ROOT / "book/models/paper-voc.safetensors")
-settings, recipe = model.settings, f"model {storage.digest(model.state_dict())[:8]}"
-frozen = study.backbone(settings)
-model.to(frozen.device)
+study = Study("protocol", globals())
+experiments = study.experiments({})
 
 
 # %%
-def measure(test):
-    scores = defaultdict(lambda: defaultdict(list))
+def evaluate(chosen, samples):
+    (experiment,), scores = chosen, defaultdict(lambda: defaultdict(list))
+    head, settings = experiment.model, experiment.settings
     for window in ("standard", "authors"):
-        for case, truth in protocols.cases(test.samples, frozen, settings.size, window, True):
-            masks = {"Cyclic Walks": model.masks_of(case.features, case.image)}
+        for case, truth in protocols.cases(samples, experiment.backbone, settings.size, window):
+            masks = {"Cyclic Walks": head.masks_of(case.features, case.image)}
             masks["k-means"] = kmeans_masks(case.features, settings.slots, settings.temperature)
             masks["One segment"] = one_segment(case.features)
-            steps = {"1 The standard protocol": truth.instances}
+            truths = {"1 The standard protocol": truth.instances}
             if window == "authors":
-                steps = {"2 The authors' window": truth.instances, "3 Classes": truth.classes}
-                steps |= {"4 The authors' labels": truth.authors, "5 All images": truth.authors}
+                truths = {"2 The authors' window": truth.instances, "3 Classes": truth.classes}
+                truths["4 The authors' labels"] = truth.authors
             for method, soft in masks.items():
                 labels = to_labels(soft, case.image.size)
-                for step, known in steps.items():
-                    if known.max() > 0 or step == "5 All images":
-                        scores[method][step].append(
-                            metrics.fg_ari(metrics.contingency(known, labels))
-                        )
-    return {
-        "scores": {m: {k: 100 * np.mean(v) for k, v in row.items()} for m, row in scores.items()}
-    }
+                for step, known in truths.items():
+                    scores[method][step].append(metrics.fg_ari(metrics.contingency(known, labels)))
+    return {(0, m): {k: 100 * np.mean(v) for k, v in row.items()} for m, row in scores.items()}
 
 
-(experiment,) = study.experiments({recipe: settings}, Split("none", "none", []), [settings.seed])
 means(
-    experiment.record("protocol", test, "both", partial(measure, test))
-    for test in Split.each(tests, data)
+    record
+    for test in study.tests
+    for record in measure(experiments, "protocol", test, "both", evaluate)
 )

@@ -17,16 +17,14 @@ device = "auto"  # auto, cpu, cuda or cuda:N
 records = None  # where records go; None is the book's folder
 
 # %%
-from pathlib import Path
-
 import pandas as pd
 
 from cwlib import benchmark
-from cwlib.book import RECORDS, check_parameters
+from cwlib.book.study import Study
 from cwlib.datasets import data_root
 
-check_parameters(In)
+study = Study("speed", globals())
 options = {"device": device, "size": size, "repeats": repeats, "scale": scale}
 options["photos"] = photos and str(data_root(data) / photos)
-found = benchmark.run(Path(records or RECORDS, "speed"), groups.split(), **options)
+found = benchmark.run(study.folder, groups.split(), **options)
 pd.DataFrame(row for record in found for row in record["rows"]).round(1)

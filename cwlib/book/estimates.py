@@ -1,0 +1,190 @@
+"""What ``make experiments DRY=1`` prints: each run's progress, time, disk and missing data."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import timm
+import torch
+from PIL import Image
+
+from cwlib import method, records, targets
+from cwlib.backbone import EXTRA
+from cwlib.book import RECORDS, results
+from cwlib.book.parameters import Images
+from cwlib.book.study import Study, dry_run
+from cwlib.cache import entry_bytes
+from cwlib.errors import CwlibError
+from cwlib.images import View, whole
+from cwlib.settings import Settings
+
+# A photograph of the usual size stands for all.
+PHOTO = Image.new("RGB", (500, 375))
+TASKS = dict.fromkeys(("peekaboo", "foreground", "extraction"), "saliency")
+TASKS |= {name: name for name in ("semantic", "protocol")}
+
+
+def report(runs: Mapping[str, tuple[str, dict[str, Any]]]) -> str:
+    """A table of the runs, and a line for each dataset that is missing."""
+    rows, causes = [], dict[str, str]()
+    for name, (notebook, values) in runs.items():
+        if notebook == "speed":
+            rows.append([name, "", "", "", ""])
+            continue
+        study = dry_run(notebook, values)
+        needed = [*study.train_on * bool(study.trained), *study.test_on]
+        found = {images: _count(images, study.values.get("data")) for images in needed}
+        missing = {f"{i.dataset}:{i.split}": cause for i, (_, cause) in found.items() if cause}
+        seconds, size = _cost(study, {images: count for images, (count, _) in found.items()})
+        done = "{} of {}".format(*progress(study))
+        rows.append([name, done, _text(seconds / 3600), _text(size / 1e9), " ".join(missing)])
+        causes |= missing
+    table = pd.DataFrame(rows, columns=["Run", "Recorded", "Core hours", "Cache GB", "Missing"])
+    return "\n".join(
+        [
+            table.to_string(index=False),
+            "",
+            "Estimates are for a whole run from an empty cache, on one core of the CPU that made",
+            "the book's records, without scoring the masks. Runs share many cache entries.",
+            *(f"\n{name}: {cause}" for name, cause in causes.items()),
+        ]
+    )
+
+
+def progress(study: Study) -> tuple[int, int]:
+    """How many of a study's models have their last step scored on every test set, of how many."""
+    name = study.folder.name
+    rows = results.of_study(
+        study, results.scores(name, TASKS.get(name, "discovery"), study.folder.parent)
+    )
+    last = rows["recipe"].map({recipe: s.steps for recipe, s in study.recipes.items()})
+    wanted = [f"{images.dataset}:{images.split}" for images in study.test_on]
+    rows = rows[(rows["steps"] == last) & rows["split"].isin(wanted)]
+    rows = rows[rows["recipe"].isin(study.trained or study.recipes)]
+    done = rows.groupby(["recipe", "seed"])["split"].nunique().eq(len(wanted)).sum()
+    return int(done), len(study.trained) * len(study.seeds) or len(study.recipes)
+
+
+@cache
+def _count(images: Images, root: str | None) -> tuple[float, str]:
+    """How many images there are or should be, and why they cannot be loaded."""
+    try:
+        return len(images.load(root).samples), ""
+    except CwlibError as error:
+        return images.size or math.nan, str(error)
+
+
+def _cost(study: Study, counts: Mapping[Images, float]) -> tuple[float, float]:
+    """Seconds and bytes."""
+    limit, seconds = study.values.get("images", math.inf), 0.0
+    training = sum(min(counts[images], limit) for images in study.train_on if study.trained)
+    tested = sum(counts[images] for images in study.test_on)
+    entries: dict[Any, tuple[float, float]] = {}
+    for name, settings in study.recipes.items():
+        for source, time, size in _scoring(study, settings):
+            entries[source] = tested * time, tested * size
+        if name in study.trained:
+            views = len(study.seeds) * settings.steps * settings.batch_size
+            seconds += views * _head_seconds(settings)
+            for source, time, size in _training(settings):
+                if settings.views:
+                    entries[source] = (
+                        training * settings.views * time,
+                        training * settings.views * size,
+                    )
+                else:
+                    seconds += views * time
+    return seconds + sum(t for t, _ in entries.values()), sum(size for _, size in entries.values())
+
+
+def _training(settings: Settings) -> Iterator[tuple[Any, float, float]]:
+    """For each source of a view: what names it, and its seconds and bytes."""
+    model = object.__new__(method.kind(settings))  # Building it could download a backbone.
+    vars(model)["settings"], (patch, _, _) = settings, _shape(settings.backbone)
+    for view, outputs in model.sources(np.random.default_rng(0), patch):
+        yield _entry(settings, view, outputs)
+    patches = (settings.train_size // patch) ** 2
+    if settings.method == "walks" and not settings.patches and patches in targets.PATCHES:
+        name = settings.backbone, settings.threshold, settings.temperature
+        yield name, 0, targets.TYPICAL_BYTES * patches**2
+
+
+def _scoring(study: Study, settings: Settings) -> Iterator[tuple[Any, float, float]]:
+    """The same for a test image."""
+    notebook, (patch, _, _) = study.folder.name, _shape(settings.backbone)
+    if TASKS.get(notebook) == "saliency":
+        source, time, size = _entry(settings, whole(settings.size, patch), ["features", "heads"])
+        yield source, time, size * (notebook != "foreground")
+    else:
+        outputs = ["features"] + ["attention"] * settings.refine
+        for window in {name == "authors" for name in study.protocols or [""]}:
+            yield _entry(settings, View(settings.size, window=224 if window else None), outputs)
+
+
+def _entry(settings: Settings, view: Any, outputs: Any) -> tuple[Any, float, float]:
+    pixels, (patch, width, depth) = view.pixels(PHOTO).size / 3, _shape(settings.backbone)
+    time = _operations(pixels / patch**2, width, depth) / _backbone_rate()
+    size = sum(entry_bytes(name, pixels, patch, width) for name in outputs)
+    name = settings.backbone, settings.final_norm, repr(view), tuple(outputs)
+    return name, time * ("pixels" not in outputs), size
+
+
+@cache
+def _shape(backbone: str) -> tuple[int, int, int]:
+    """A ViT's patch, width and depth."""
+    with torch.device("meta"):
+        vit: Any = timm.create_model(EXTRA.get(backbone, [backbone])[0])
+    return vit.patch_embed.patch_size[0], vit.embed_dim, len(vit.blocks)
+
+
+def _operations(patches: float, width: int, depth: int) -> float:
+    return depth * patches * width * (24 * width + 4 * patches)
+
+
+def _work(settings: Settings) -> float:
+    """A number that a method's time for one view is about proportional to."""
+    if "channels" not in settings.unread() and settings.method != "walks+pixels":
+        return settings.train_size**2 * settings.channels**2
+    patch, width, _ = _shape(settings.backbone)
+    return (settings.patches or (settings.train_size // patch) ** 2) * width**2
+
+
+def _head_seconds(settings: Settings) -> float:
+    """A core's time for one cached view, scaled from the most alike record of training."""
+    work = _work(settings) * settings.batch_size
+    known = [(w, rate) for name, w, rate in _head_rates() if name == settings.method]
+    nearest = min(known, key=lambda pair: abs(math.log(pair[0] / work)), default=(0, math.nan))
+    return nearest[1] * _work(settings)
+
+
+@cache
+def _head_rates() -> list[tuple[str, float, float]]:
+    """Each record's method, its :func:`_work` in a step, and core seconds for a unit of that."""
+    found = []
+    for record in map(records.read, sorted(RECORDS.glob("*/training-run-*.json"))):
+        settings, hardware = Settings.stored(record["settings"]), record["hardware"]
+        if settings.views and not results.gpu(record):
+            work = settings.batch_size * _work(settings)
+            rate = record["training_seconds"] * hardware["threads"] / (settings.steps * work)
+            found.append((hardware["precision"], (settings.method, work, rate)))
+    return [entry for _, entry in sorted(found)]
+
+
+@cache
+def _backbone_rate() -> float:
+    """A core's operations a second, from the benchmark's inference with ViT-S/8."""
+    timed = [r for r in results.load("speed", "benchmark") if r["group"] == "inference"]
+    rates = (
+        row["cwlib"] / record["hardware"]["threads"]
+        for record in timed
+        for row in record["rows"]
+        if not results.gpu(record)
+    )
+    return max(rates) * _operations(784, 384, 12)
+
+
+def _text(value: float) -> str:
+    return "unknown" if math.isnan(value) else f"{value:,.1f}"
