@@ -27,6 +27,12 @@ def exit_with(main: Callable[[], int]) -> NoReturn:
         sys.exit(130)
 
 
+def assigned(source: str) -> set[str]:
+    """The names that a cell's top-level statements assign."""
+    statements = (each for each in ast.parse(source).body if isinstance(each, ast.Assign))
+    return {t.id for each in statements for t in each.targets if isinstance(t, ast.Name)}
+
+
 def check_parameters(history: Sequence[str]) -> None:
     """Fail on a parameter that the notebook does not declare, where papermill only warns.
 
@@ -35,13 +41,7 @@ def check_parameters(history: Sequence[str]) -> None:
     """
     declared: set[str] = set()
     for source in history:
-        names = {
-            target.id
-            for statement in ast.parse(source).body
-            if isinstance(statement, ast.Assign)
-            for target in statement.targets
-            if isinstance(target, ast.Name)
-        }
+        names = assigned(source)
         if source.startswith("# Parameters\n") and (unknown := sorted(names - declared)):
             raise CwlibError(
                 f"This notebook has no parameter {unknown[0]!r}; "

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from cwlib.backbone import Backbone
-from cwlib.book import RECORDS, ROOT, check_parameters, given, parameters, run
+from cwlib.book import RECORDS, ROOT, assigned, check_parameters, given, parameters, run
 from cwlib.book.parameters import Images
 from cwlib.errors import CwlibError
 from cwlib.experiments import Experiment, Split, discover
@@ -46,7 +46,8 @@ class Study:
 
     def __init__(self, name: str, namespace: MutableMapping[str, Any]) -> None:
         check_parameters(namespace["In"])
-        kinds = {k: kind for k, kind in parameters.KINDS.items() if k in namespace}
+        declared = set().union(*map(assigned, namespace["In"])) & namespace.keys()
+        kinds = {k: kind for k, kind in parameters.KINDS.items() if k in declared}
         typed = {k: parameters.meant(k, namespace[k], kind) for k, kind in kinds.items()}
         namespace.update(typed)
         self.values, self.dry = given(**typed), namespace.get("DRY_RUN", False)
