@@ -25,6 +25,7 @@ parts:
     chapters:
       - file: book/chapters/photos
       - file: book/command
+      - file: book/chapters/own
       - file: book/running
         sections:
           - file: book/experiments/discovery

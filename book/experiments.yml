@@ -26,16 +26,16 @@
   test_size: 0
   views: 1
 
-discovery-short:
+discovery-coarse:
   notebook: discovery
-  book: {<<: [*voc, *dino], size: 448, views: 2, steps: 2000, changes: {initial_weights: pytorch}}
-discovery-voc:
-  notebook: discovery
-  book:
-    <<: [*voc, *doubled]
+  book: &converged
+    <<: [*voc, *dino]
     views: 2
     steps: 10000
     stages: [100, 300, 600, 1000, 1500, 2000, 2500, 3000, 4000, 5000, 6000, 7000, 8000, 9000]
+discovery-voc:
+  notebook: discovery
+  book: {<<: [*doubled, *converged]}
   paper: {<<: *all-voc, seeds: 5}
 default:
   notebook: default
@@ -71,7 +71,7 @@ foreground-seeds:
   book: {train_on: "duts:train@800 voc:train@205", tests: "ecssd:test@1000 voc:val@217 voc:train@205"}
 foreground-whole:
   notebook: foreground
-  book: {model: &shipped cwlib/foreground.safetensors, tests: "ecssd:test@1000 duts:test@5019 voc07:trainval@5011"}
+  book: {model: &shipped cwlib/inference/foreground.safetensors, tests: "ecssd:test@1000 duts:test@5019 voc07:trainval@5011"}
   paper: {model: *shipped, tests: "dut-omron:test@5168 voc12:trainval@11540 coco20k:test@19817"}
 
 extraction-ecssd:

@@ -10,10 +10,10 @@ from cwlib.errors import CwlibError
 from cwlib.settings import Settings, preset
 
 if TYPE_CHECKING:
-    from cwlib.finder import Finder, foreground
-    from cwlib.model import CyclicWalks
-    from cwlib.result import Foreground, Segmentation
-    from cwlib.segmenter import Segmenter, segment
+    from cwlib.cyclic_walks import CyclicWalks
+    from cwlib.inference.finder import Finder, foreground
+    from cwlib.inference.results import Foreground, Segmentation
+    from cwlib.inference.segmenter import Segmenter, segment
     from cwlib.semantic import categorise
     from cwlib.training import train
 
@@ -34,14 +34,14 @@ __all__ = [
 ]
 
 _MODULES = {
-    "CyclicWalks": "model",
-    "Finder": "finder",
-    "Foreground": "result",
-    "Segmentation": "result",
-    "Segmenter": "segmenter",
+    "CyclicWalks": "cyclic_walks",
+    "Finder": "inference.finder",
+    "Foreground": "inference.results",
+    "Segmentation": "inference.results",
+    "Segmenter": "inference.segmenter",
     "categorise": "semantic",
-    "foreground": "finder",
-    "segment": "segmenter",
+    "foreground": "inference.finder",
+    "segment": "inference.segmenter",
     "train": "training",
 }
 

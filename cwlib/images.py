@@ -2,19 +2,21 @@
 
 import io
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 from pillow_heif import register_heif_opener
 
-from cwlib.errors import CwlibError
+from cwlib.errors import CwlibError, expect
 
 register_heif_opener()
 
-ImageLike = str | Path | Image.Image | np.ndarray
+# A path, a PIL image, an array or a tensor. Naming the last would import PyTorch.
+ImageLike = Any
 SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".heic", ".heif"}
 MAX_PIXELS = 80_000_000
 # ImageNet's mean colour, which normalisation turns into zero.
@@ -27,11 +29,16 @@ def load_image(source: ImageLike, *, upright: bool = True) -> Image.Image:
     """Return an 8-bit RGB image, with any transparency laid over white.
 
     Args:
-        source: A path, a PIL image, or an array of shape (H, W) or (H, W, 1, 3 or 4) that holds
-            uint8, uint16, or floats from 0 to 1.
+        source: A path, a PIL image, an array of shape (H, W) or (H, W, C), or a tensor of shape
+            (H, W) or, as in torchvision, (C, H, W). C is 1, 3 or 4, and the values are uint8,
+            uint16, or floats from 0 to 1.
         upright: Apply the EXIF rotation and any colour profile. Benchmarks are defined on the
             stored pixels, so their loaders turn this off.
     """
+    if hasattr(source, "detach"):
+        source = _from_tensor(source.detach().cpu())
+    kinds = str | os.PathLike | io.IOBase | Image.Image | np.ndarray
+    expect("an image", source, kinds, "a path, a PIL image, an array or a tensor")
     if isinstance(source, np.ndarray):
         source = _from_array(source)
     if isinstance(source, Image.Image):
@@ -41,6 +48,11 @@ def load_image(source: ImageLike, *, upright: bool = True) -> Image.Image:
             return _to_rgb(image, upright, own=True)
     except Exception as error:  # Each decoder raises its own types for a damaged file.
         raise CwlibError(f"Cannot read the image {source}: {error}") from error
+
+
+def several(source: Any) -> bool:
+    """Whether this is a list or a batch of images, and not one image."""
+    return isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
 
 
 def pixel_count(path: Path) -> int:
@@ -85,6 +97,14 @@ def _to_srgb(image: Image.Image, content: bytes) -> Image.Image:
         return image  # As viewers do with a damaged profile.
 
 
+def _from_tensor(tensor: Any) -> np.ndarray:
+    if not (tensor.ndim == 2 or (tensor.ndim == 3 and len(tensor) in (1, 3, 4))):
+        shape = tuple(tensor.shape)
+        raise CwlibError(f"a tensor must have shape (H, W) or (1, 3 or 4, H, W), not {shape}.")
+    tensor = tensor.float() if tensor.is_floating_point() else tensor
+    return (tensor if tensor.ndim == 2 else tensor.permute(1, 2, 0)).numpy()
+
+
 def _from_array(array: np.ndarray) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
@@ -121,6 +141,16 @@ class AnyView(Protocol):
         """A small view that uses every option, by which a cache notices that this code changed."""
 
     def pixels(self, image: Image.Image) -> np.ndarray: ...
+
+
+@runtime_checkable
+class Edited(Protocol):
+    """A view whose pixels are an ``edit`` of those of another ``view``, which can be shared."""
+
+    @property
+    def view(self) -> Any: ...
+
+    def edit(self, pixels: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)

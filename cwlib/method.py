@@ -1,68 +1,107 @@
 """What every trainable method shares, and all that the training loop knows of one."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
-from importlib import import_module
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from cwlib import storage
-from cwlib.cache import CachedFeatures
-from cwlib.errors import CwlibError
-from cwlib.files import refuse_existing
+from cwlib.errors import CwlibError, expect
 from cwlib.images import AnyView
-from cwlib.settings import Settings
-from cwlib.targets import CachedTargets
+from cwlib.runtime import storage
+from cwlib.runtime.files import refuse_existing
+from cwlib.settings import METHODS, Settings, preset
 
 # A view of an image, and the outputs of Backbone.look that a method needs from it.
 Source = tuple[AnyView, tuple[str, ...]]
-# Those outputs for a few images, followed by any cached targets.
+# Those outputs for a few images, followed by any derived arrays.
 Chunk = tuple[Any, ...]
 
-_CLASSES = {
-    "walks": "model.CyclicWalks",
-    "walks+pixels": "variants.Reconstructing",
-    "walks+backbone": "variants.FineTuned",
-    "slot-attention": "baselines.autoencoder.SlotAutoencoder",
-    "slate": "baselines.slate.Slate",
-    "bo-qsa": "baselines.slate.BoQsa",
-    "dinosaur": "baselines.dinosaur.Dinosaur",
-    "dinosaur-mlp": "baselines.dinosaur.DinosaurMlp",
-    "peekaboo": "peekaboo.Peekaboo",
-    "foreground": "salient.SalientHead",
-}
+
+class Derived(Protocol):
+    """An array that depends on a cached view alone, and so is stored beside it.
+
+    ``name`` holds all that decides it, ``size`` is its usual bytes, and ``example`` is a fixed
+    result by which the cache notices other code. The loss gets a ``batch`` as ``derived``.
+    """
+
+    name: str
+    size: float
+
+    def example(self) -> Tensor: ...
+    def compute(self, output: Tensor) -> np.ndarray: ...
+    def batch(self, stored: Sequence[np.ndarray]) -> Any: ...
 
 
 class Method(nn.Module):
-    """A module with a loss and masks.
+    """A module with a loss and masks. :doc:`/book/chapters/own` writes a subclass.
 
     Args:
         settings: The recipe. Its seed decides the initial weights.
         width: D, the size of a backbone feature.
 
     Attributes:
+        name: What settings and files call the class. A subclass of yours has its own name.
+        own_settings: A subclass's further settings, with their defaults: numbers, text or flags.
         step: The optimiser step that training is at, for losses that follow a schedule.
         compiled: Whether the loss may spend time on ``torch.compile``.
         replayable: Whether the loss can be a CUDA graph: it has fixed shapes, draws only from
-            the generator that it is given, and needs nothing of the host.
+            the generator that it is given, and needs nothing of the host. Each class says so for
+            itself, as in ``class Mine(SlotMethod, replayable=True)``.
+        tolerance: The share by which a rehearsal's losses may differ between machines.
     """
 
-    replayable = False
+    name: ClassVar[str] = ""
+    own_settings: ClassVar[Mapping[str, Any]] = {}
+    replayable: ClassVar[bool] = False
+    tolerance: ClassVar[float] = 5e-5
     position_mean: Tensor
     loss: Callable[..., Tensor]
 
+    def __init_subclass__(cls, name: str = "", replayable: bool = False) -> None:
+        cls.name, cls.replayable = name or cls.__name__, replayable
+        if cls.name in METHODS and not cls.__module__.startswith("cwlib."):
+            raise CwlibError(f"{cls.name!r} is one of cwlib's methods; choose another name.")
+        bases = (vars(base).get("own_settings", {}) for base in reversed(cls.__mro__))
+        cls.own_settings = {key: value for each in bases for key, value in each.items()}
+        for key, value in cls.own_settings.items():
+            expect(key, value, int | float | str, "a number, text or a flag")
+            if hasattr(Settings, key):
+                raise CwlibError(f"{key} is one of cwlib's settings; choose another name.")
+
     def __init__(self, settings: Settings, width: int) -> None:
         super().__init__()
-        self.settings, self.width, self.step, self.compiled = settings, width, 0, False
+        expect("settings", settings, Settings, "Settings, as from cwlib.preset")
+        expect("width", width, int, "a whole number")
+        self.settings, self.width, self.step, self.compiled = self.recipe(settings), width, 0, False
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             self.build()
         self.register_buffer("position_mean", torch.zeros(1, 1, width))
+
+    @classmethod
+    def recipe(cls, base: Settings | str = "paper", **changes: Any) -> Settings:
+        """Settings that train this class: a preset or other settings, with any changes."""
+        settings = base if isinstance(base, Settings) else preset(base)
+        if cls.name in METHODS:
+            return settings.replace(method=cls.name).replace(**changes)
+        own = tuple(sorted({**cls.own_settings, **dict(settings.own or ())}.items()))
+        return dataclasses.replace(settings, method=cls.name, own=own, kind=cls).replace(**changes)
+
+    @classmethod
+    def files(cls, settings: Settings) -> str:
+        """A digest of any files, besides the images, that training with these settings reads."""
+        return ""
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return next(self.parameters()).device
 
     def build(self) -> None:
         """Create the layers."""
@@ -80,13 +119,13 @@ class Method(nn.Module):
                 total, count = total + features.sum(dim=0), count + len(features)
             self.position_mean = total / count
 
-    def cached_targets(self, cache: CachedFeatures) -> CachedTargets | None:
-        """Targets to store beside the first source's features, for a method that can use them."""
+    def derived(self, patches: int) -> Derived | None:
+        """What a CPU should store beside each cached view of the first source."""
         return None
 
-    def chunk_loss(self, chunk: Chunk, generator: torch.Generator) -> Tensor:
-        """The mean loss of a few images."""
-        return self.loss(*chunk, generator=generator)
+    def chunk_entries(self) -> int:
+        """How many entries of features a CPU should give the loss at once."""
+        return 2_500_000
 
     def input_dtype(self) -> torch.dtype:
         """The format in which the loss takes cached outputs, under the present autocast."""
@@ -116,23 +155,45 @@ class Method(nn.Module):
 
     def save(self, path: str | Path, *, half: bool = False, overwrite: bool = False) -> None:
         """Write one safetensors file with the weights (float16 if ``half``) and the settings."""
+        expect("path", path, str | os.PathLike, "a path")
         if not overwrite:
             refuse_existing(Path(path))
-        state = {key: value.half() if half else value for key, value in self.state_dict().items()}
-        storage.write(Path(path), "model", state, {"settings": dataclasses.asdict(self.settings)})
+        state = self.state_dict()
+        state |= {k: v.half() for k, v in state.items() if half and v.is_floating_point()}
+        header = {"settings": self.recipe(self.settings).values(), "width": self.width}
+        storage.write(Path(path), "model", state, header)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Read a file that :meth:`save` wrote, onto the CPU."""
+        """Read a file that :meth:`save` wrote, onto the CPU.
+
+        A method of your own is read only by its own class, since a file never chooses code.
+        """
+        expect("path", path, str | os.PathLike, "a path")
         tensors, header = storage.read(Path(path), "model")
+        name = header["settings"].get("method", "walks")
+        kind: Any = cls
+        if name != cls.name:
+            from cwlib.methods import BUILT_IN  # They all derive from this class.
+
+            if not (kind := BUILT_IN.get(name)):
+                raise CwlibError(
+                    f"{path} holds a model of the class {name!r}, which is not cwlib's. "
+                    "Read it with that class's own load."
+                )
+            if not issubclass(kind, cls):
+                raise CwlibError(f"{path} holds a {kind.__name__} model, not {cls.__name__}.")
         try:
             settings = Settings.stored(header["settings"])
         except CwlibError as error:
             raise CwlibError(f"{path} needs a newer cwlib. {error}") from error
-        model = create(settings, tensors["position_mean"].shape[-1])
-        if not isinstance(model, cls):
-            raise CwlibError(f"{path} holds a {type(model).__name__} model, not {cls.__name__}.")
-        model.restore(tensors)
+        # Files from before 0.6.0 give their width only so.
+        model = kind(settings, header.get("width") or tensors["position_mean"].shape[-1])
+        try:
+            model.restore(tensors)
+        except RuntimeError as error:
+            cause = " ".join(str(error).split())
+            raise CwlibError(f"{path} does not fit {kind.__name__}'s layers. {cause}") from error
         return model
 
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -147,14 +208,3 @@ def uniform(shape: Sequence[int], generator: torch.Generator | None, like: Tenso
     """Draws from [0, 1), made by ``generator`` or else on the CPU, on the device of ``like``."""
     where = generator.device if generator else "cpu"
     return torch.rand(shape, generator=generator, device=where).to(like.device)
-
-
-def kind(settings: Settings) -> Any:
-    """The class of the method that ``settings`` names."""
-    module, _, name = _CLASSES[settings.method].rpartition(".")
-    return getattr(import_module(f"cwlib.{module}"), name)
-
-
-def create(settings: Settings, width: int) -> Any:
-    """An untrained model of that method."""
-    return kind(settings)(settings, width)

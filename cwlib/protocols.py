@@ -1,6 +1,5 @@
 """The protocols for scoring object discovery, and the evaluator that every method shares."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from torch import Tensor
-from tqdm import tqdm
 
-from cwlib import distributed, metrics
+from cwlib import evaluation, metrics
 from cwlib.backbone import Backbone
-from cwlib.cache import CachedFeatures
 from cwlib.datasets import Sample, Truth
 from cwlib.errors import CwlibError
 from cwlib.images import View
@@ -47,11 +44,9 @@ def view(protocol: str, size: int = SIDE) -> View:
     return View(size, window=WINDOWS[protocol])
 
 
-def truth(sample: Sample, protocol: str) -> Truth:
-    """A sample's labels, in the protocol's window."""
-    if sample.truth is None:
-        raise CwlibError(f"{sample.name} has no labels to score against.")
-    full, crop = sample.truth(), view(protocol).labels
+def truth(sample: Sample, protocol: str, image: Image.Image | None = None) -> Truth:
+    """A sample's labels, in the protocol's window. ``image`` is its own, if already decoded."""
+    full, crop = sample.truth_of(image or sample.image()), view(protocol).labels
     if protocol == "spot":
         background = Truth(full.instances.clip(0), full.classes.clip(0), full.authors)
         full = full.with_crowds or background
@@ -67,13 +62,11 @@ def cases(
     attention: bool = False,
 ) -> Iterator[tuple[Case, Truth]]:
     """Each image, shown to the backbone at ``size`` pixels, with its truth."""
-    items = [(sample, view(protocol, backbone.fit(size))) for sample in samples]
-    outputs = ("features", "attention") if attention else ("features",)
-    cache = CachedFeatures(backbone, items, progress, outputs)
-    for index, sample in enumerate(tqdm(samples, "Scoring", disable=not progress)):
-        looks = cache.read([index], "attention")[0] if attention else None
-        image = Image.fromarray(view(protocol).pixels(sample.image()))
-        yield Case(cache.read([index])[0], image, looks), truth(sample, protocol)
+    outputs, shown = ["features"] + ["attention"] * attention, view(protocol, backbone.fit(size))
+    for sample, image, seen in evaluation.shown(samples, backbone, shown, outputs, progress):
+        window = Image.fromarray(view(protocol).pixels(image))
+        looks = seen["attention"][0] if attention else None
+        yield Case(seen["features"][0], window, looks), truth(sample, protocol, image)
 
 
 def score(known: Truth, labels: np.ndarray, protocol: str) -> dict[str, float]:
@@ -118,17 +111,13 @@ def evaluate(
     Returns:
         For each method, the means of :func:`score`, and the number of images ``scored``.
     """
-    own, rows = distributed.share(samples), defaultdict(list)
-    found = [
-        (method, score(known, labels, protocol))
-        for case, known in cases(own, backbone, size, protocol, progress, attention)
-        for method, labels in predict(case).items()
-    ]
-    for method, scores in distributed.gather(found):
-        rows[method].append(scores)
-    if not rows:
-        raise CwlibError("There is no image to score.")
-    return {method: _means(table) | {"scored": len(table)} for method, table in rows.items()}
+
+    def rows(own: Sequence[Sample]) -> Iterator[tuple[Any, dict[str, float]]]:
+        for case, known in cases(own, backbone, size, protocol, progress, attention):
+            for method, labels in predict(case).items():
+                yield method, score(known, labels, protocol)
+
+    return evaluation.means(samples, backbone, rows, _means)
 
 
 def _means(table: list[dict[str, float]]) -> dict[str, float]:

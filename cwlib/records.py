@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
-from cwlib import __version__, distributed
+from cwlib import __version__
 from cwlib.backbone import Backbone
-from cwlib.devices import speed_ups
 from cwlib.errors import CwlibError
-from cwlib.files import atomic
+from cwlib.runtime import distributed
+from cwlib.runtime.devices import speed_ups
+from cwlib.runtime.files import atomic
 
 VERSION = 1
 

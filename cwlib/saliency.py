@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 from torch import Tensor
-from tqdm import tqdm
 
-from cwlib import distributed
+from cwlib import evaluation
 from cwlib.backbone import Backbone
-from cwlib.cache import CachedFeatures
 from cwlib.datasets import Sample
 from cwlib.errors import CwlibError
 from cwlib.images import whole
+from cwlib.masks import Box, largest_box
+from cwlib.masks import box as box
 
 # Beta squared of the F-measure: the usual one, and the one that FOUND and PEEKABOO in effect use.
 USUAL, AUTHORS = 0.3, 0.09
@@ -41,7 +40,6 @@ class Case:
     white: np.ndarray | None = None
 
 
-Box = tuple[int, int, int, int] | None
 Predict = Callable[[Case], Mapping[Any, np.ndarray | tuple[np.ndarray, Box]]]
 
 
@@ -79,17 +77,6 @@ def score(truth: np.ndarray, soft: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def box(mask: np.ndarray) -> Box:
-    """A mask's left, top, right and bottom, the last two exclusive; ``None`` if it is empty."""
-    return Image.fromarray(mask).getbbox()
-
-
-def largest_box(mask: np.ndarray) -> Box:
-    """The :func:`box` of a mask's largest piece, where pieces join along edges, not corners."""
-    pieces, count = ndimage.label(mask)
-    return box(pieces == np.bincount(pieces[mask]).argmax() if count > 1 else mask)
-
-
 def located(boxes: np.ndarray, box: Box) -> bool:
     """CorLoc's test: whether ``box`` has an IoU of 0.5 or more with any of (M, 4) ``boxes``."""
     if box is None:
@@ -120,18 +107,9 @@ def cases(
 ) -> Iterator[Case]:
     """Each image, shown whole to the backbone with the patch count of a square of ``size``."""
     view = whole(size, backbone.patch)
-    stored = cache and CachedFeatures(backbone, [(s, view) for s in samples], progress, outputs)
-    for index, sample in enumerate(tqdm(samples, "Scoring", disable=not progress)):
-        image, masks = sample.image(), []
-        if sample.truth and not sample.boxes:
-            truth = sample.truth()
-            masks = [truth.instances > 0, truth.authors > 0]
-            if masks[0].shape != image.size[::-1]:
-                raise CwlibError(f"The mask of {sample.name} is not the size of its image.")
-        if stored:
-            yield Case(image, {name: stored.read([index], name) for name in outputs}, *masks)
-        else:
-            yield Case(image, backbone.look(view.pixels(image)[None], outputs), *masks)
+    for sample, image, seen in evaluation.shown(samples, backbone, view, outputs, progress, cache):
+        truth = None if sample.boxes or not sample.truth else sample.truth_of(image)
+        yield Case(image, seen, *([truth.instances > 0, truth.authors > 0] if truth else []))
 
 
 def evaluate(
@@ -159,14 +137,13 @@ def evaluate(
         progress: Show progress bars.
         cache: Keep the outputs on disk.
     """
-    if unlabelled := [sample.name for sample in samples if not (sample.truth or sample.boxes)]:
-        raise CwlibError(f"{unlabelled[0]} has no labels to score against.")
-    own, rows = distributed.share(samples), defaultdict(list)
-    pairs = zip(own, cases(own, backbone, size, outputs, progress, cache), strict=True)
-    found = [entry for sample, case in pairs for entry in _rows(sample, case, predict)]
-    for method, row in distributed.gather(found):
-        rows[method].append(row)
-    return {method: summarise(table) | {"scored": len(table)} for method, table in rows.items()}
+
+    def rows(own: Sequence[Sample]) -> Iterator[tuple[Any, dict[str, Any]]]:
+        shown = cases(own, backbone, size, outputs, progress, cache)
+        for sample, case in zip(own, shown, strict=True):
+            yield from _rows(sample, case, predict)
+
+    return evaluation.means(samples, backbone, rows, summarise)
 
 
 def _iou(truth: Any, mask: np.ndarray) -> Any:

@@ -20,7 +20,7 @@ GUIDE_PIXELS, DISTANCES, ROUNDS = 4, (1, 2, 4), 8
 TEMPERATURE, ATTENDED, BORDER, OFFSET = 0.15, 2.5, 1.33, 2.6
 
 
-class SalientHead(Method):
+class SalientHead(Method, name="foreground"):
     """Two layers on each patch's feature and key, which give the logit of the foreground."""
 
     mean: Tensor

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from numbers import Integral
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +12,8 @@ from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import normalize
 from torch import Tensor
 
-from cwlib.errors import CwlibError
-from cwlib.result import Segmentation
+from cwlib.errors import CwlibError, expect
+from cwlib.inference.results import Segmentation
 
 NEIGHBOURS = 10
 # Objects whose smoothed log salience is lower than this are background.
@@ -32,6 +33,9 @@ def categorise(
             spectrally. ``"kmeans"`` is the paper's appendix A3.2, which has no background.
         seed: For k-means.
     """
+    for result in results if isinstance(results, Sequence) else [None]:
+        expect("results", result, Segmentation, "a list of Segmentation, as from segment")
+    expect("count", count, Integral, "a whole number")
     if not 2 <= count <= 256:
         raise CwlibError(f"count must be from 2 to 256, not {count}.")
     if method not in ("walks", "kmeans"):

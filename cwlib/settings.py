@@ -4,24 +4,15 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
-from cwlib.errors import CwlibError
+from cwlib.errors import CwlibError, expect
 
 # Labels are stored in one byte.
 MAX_OBJECTS = 255
-MethodName = Literal[
-    "walks",
-    "walks+pixels",
-    "walks+backbone",
-    "slot-attention",
-    "slate",
-    "bo-qsa",
-    "dinosaur",
-    "dinosaur-mlp",
-    "peekaboo",
-    "foreground",
-]
+_WALKS, _TOKENS = "walks walks+pixels walks+backbone", "slate bo-qsa"
+_SLOTS = f"{_WALKS} {_TOKENS} slot-attention dinosaur dinosaur-mlp"
+METHODS = (*_SLOTS.split(), "peekaboo", "foreground")
 
 
 @dataclass(frozen=True)
@@ -29,7 +20,8 @@ class Settings:
     r"""One recipe. The fields start at the authors' released settings for PASCAL VOC.
 
     Attributes:
-        method: What is trained. A setting that it does not read is refused.
+        method: What is trained: one of ``METHODS``, or the name of a class of your own. A setting
+            that one of cwlib's does not read is refused.
         backbone: The frozen timm ViT.
         weights: A file of weights for that architecture, in place of timm's own.
         final_norm: Take features after the ViT's final LayerNorm.
@@ -83,9 +75,11 @@ class Settings:
         anneal: The steps over which SLATE's tokens harden and BO-QSA's query noise fades.
         backbone_rate: In ``walks+backbone``, the backbone's share of the learning rate.
         ema: In ``walks+backbone``, end with a moving average of the weights that has this decay.
+        own: For a method of your own, its further settings, which read as attributes too.
+        kind: Its class. :meth:`cwlib.method.Method.recipe` sets these two.
     """
 
-    method: MethodName = "walks"
+    method: str = "walks"
     backbone: str = "vit_small_patch8_224.dino"
     weights: str = ""
     final_norm: bool = False
@@ -135,8 +129,13 @@ class Settings:
     backbone_rate: float = 1.0
     ema: float = 0.0
 
+    own: tuple[tuple[str, Any], ...] | None = None
+    kind: type | None = dataclasses.field(default=None, compare=False, repr=False)
+
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
+        if self.own is None and self.method not in METHODS:
+            raise CwlibError(f"method must be one of {METHODS}, not {self.method!r}.")
+        for field in FIELDS:
             value = _typed(field.name, getattr(self, field.name), field.type)
             if field.name == "threshold":
                 value = max(value, -1.0)  # The paper's -inf, which JSON cannot hold.
@@ -145,7 +144,7 @@ class Settings:
             if value != field.default:
                 _refuse(field.name, self.unread())
             object.__setattr__(self, field.name, value)
-        if not self.size and self.method != "peekaboo":
+        if not self.size and self.method != "peekaboo" and self.own is None:
             raise CwlibError("size must be more than 0, not 0.")
         if self.ema >= 1:
             raise CwlibError(f"ema must be less than 1, not {self.ema}.")
@@ -156,12 +155,21 @@ class Settings:
         """The settings that have no effect on this recipe, each with the reason."""
         return _unread(self.method, self.decay)
 
+    def values(self) -> dict[str, Any]:
+        """Every setting by name, as files store them."""
+        return {field.name: getattr(self, field.name) for field in FIELDS} | dict(self.own or ())
+
     def replace(self, **changes: Any) -> "Settings":
         """A copy with some settings changed. One that is unknown, or unread, is an error."""
-        values = dataclasses.asdict(self)
+        values = self.values()
         if unknown := sorted(changes.keys() - values):
             raise CwlibError(f"There is no setting {unknown[0]!r}; there are {', '.join(values)}.")
         values |= changes
+        own = tuple(
+            (name, _typed(name, values.pop(name), type(old))) for name, old in self.own or ()
+        )
+        if self.own is not None and values["method"] == self.method:
+            values |= {"own": own, "kind": self.kind}
         unread = _unread(values["method"], values["decay"])
         changed = Settings(**{name: values[name] for name in values if name not in unread})
         for name in changes:
@@ -171,18 +179,27 @@ class Settings:
     @classmethod
     def stored(cls, values: Mapping[str, Any]) -> "Settings":
         """The settings in a file, which may be older than some of them."""
-        values = {"initial_weights": "pytorch", "anneal": 6 * values["warmup"], **values}
-        unread = _unread(values.get("method", "walks"), values["decay"])
-        return cls().replace(**{name: values[name] for name in values if name not in unread})
+        older = {"method": "walks", "initial_weights": "pytorch", "anneal": 6 * values["warmup"]}
+        values, base = {**older, **values}, cls()
+        if values["method"] not in METHODS:
+            own = tuple(sorted((k, v) for k, v in values.items() if k not in base.values()))
+            base = cls(method=values["method"], own=own)
+        unread = _unread(values["method"], values["decay"])
+        return base.replace(**{name: values[name] for name in values if name not in unread})
+
+    if not TYPE_CHECKING:  # mypy would then accept any misspelt setting.
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in (own := dict(self.own or ())):
+                raise AttributeError(f"There is no setting {name!r}.")
+            return own[name]
 
     def for_training(self) -> "Settings":
         """A copy without the settings that only act on a finished model's masks."""
         return dataclasses.replace(self, size=self.train_size, split=0, merge=0, refine=False)
 
 
-_WALKS = "walks walks+pixels walks+backbone"
-_TOKENS = "slate bo-qsa"
-_SLOTS = f"{_WALKS} {_TOKENS} slot-attention dinosaur dinosaur-mlp"
+FIELDS = [field for field in dataclasses.fields(Settings) if field.name not in ("own", "kind")]
 # Settings, and the only methods that read them.
 _READERS = {
     "crop flip slots iterations initial_slots initial_weights": _SLOTS,
@@ -205,7 +222,7 @@ _POSITIVE |= {"steps", "batch_size", "learning_rate", "half_life", "channels"}
 def _unread(method: str, decay: str) -> dict[str, str]:
     found = {} if decay == "exponential" else {"half_life": f"the decay is {decay}"}
     for names, methods in _READERS.items():
-        if method not in methods.split():
+        if method in METHODS and method not in methods.split():
             found |= dict.fromkeys(names.split(), f"the method {method} does not read it")
     return found
 
@@ -222,7 +239,8 @@ def _typed(name: str, value: Any, kind: Any) -> Any:
     elif type(value) is int and isinstance(1.0, kind):
         return float(value)  # So that 1 and 1.0 name the same run.
     elif not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
-        raise CwlibError(f"{name} must be {getattr(kind, '__name__', kind)}, not {value!r}.")
+        shown = repr(value) if isinstance(value, str | int | float) else type(value).__name__
+        raise CwlibError(f"{name} must be {getattr(kind, '__name__', kind)}, not {shown}.")
     return value
 
 
@@ -323,7 +341,11 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
             they did not use, take those of VOC.
         **changes: Fields of :class:`Settings`.
     """
-    name = "voc" if dataset in ("scenes", "folder") else dataset
+    expect("recipe", recipe, str, "the name of a preset")
+    expect("dataset", dataset, str, "the name of a dataset")
+    found = PEEKABOO.replace(holes="none", seed_steps=100)
+    fixed = {"default": DEFAULT, "foreground": FOREGROUND, "peekaboo": PEEKABOO, "found": found}
+    name = "voc" if dataset in ("scenes", "folder") or recipe in fixed else dataset
     if name not in PAPER:
         raise CwlibError(f"There is no preset for {dataset!r}; there are {', '.join(PAPER)}.")
     released = PAPER[name]
@@ -337,11 +359,7 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
     rebuilt = written.replace(size=written.train_size)
     on_pixels = rebuilt.replace(slots=6 if name == "voc" else written.slots)
     on_tokens = on_pixels.replace(learning_rate=1e-4)
-    recipes = {
-        "default": DEFAULT,
-        "foreground": FOREGROUND,
-        "peekaboo": PEEKABOO,
-        "found": PEEKABOO.replace(holes="none", seed_steps=100),
+    recipes = fixed | {
         "paper": released,
         "as-written": written.replace(project=True, target_temperature=1.0),
         **{method: rebuilt.replace(method=method) for method in ("dinosaur", "dinosaur-mlp")},

@@ -8,6 +8,8 @@ from PIL import Image
 from torch import Tensor
 
 from cwlib import fast
+from cwlib.backbone import Backbone
+from cwlib.errors import CwlibError
 from cwlib.images import View
 from cwlib.method import Method, Source
 from cwlib.slots import InitialSlots, SlotAttention
@@ -21,7 +23,6 @@ class SlotMethod(Method):
     """
 
     reads = "features"
-    replayable = True
     masks: Callable[..., Tensor]
 
     def build_slots(self, width: int) -> None:
@@ -43,6 +44,12 @@ class SlotMethod(Method):
     def slots(self, parts: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """(B, N, D) parts to (B, K, D) slots. Without a generator, the same on every call."""
         return fast.slot_attention(self.attention, parts, self.initial(len(parts), generator))
+
+    def frozen(self, backbone: Backbone) -> "tuple[SlotMethod, Backbone]":
+        """A head that reads features, and the backbone whose features it was trained on."""
+        if self.reads != "features":
+            raise CwlibError(f"A {type(self).__name__} model reads pixels; use its masks_of.")
+        return self, backbone
 
     def masks_of(self, features: Tensor, image: Image.Image) -> Tensor:
         """(K, h, w) masks of one image, from its (h, w, D) features or its squashed pixels."""

@@ -52,13 +52,17 @@ class SlotAttention(nn.Module):
 
     def forward(self, features: Tensor, slots: Tensor) -> Tensor:
         """(B, N, D) features and (B, K, D) initial slots to (B, K, D) slots."""
-        return self.bind(features, slots)[0]
-
-    def bind(self, features: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
-        """The slots, and the last round's (B, K, N) softmax over them."""
         keys, values = self.read(features)
         for _ in range(self.iterations):
             scores = self.query(slots) @ keys.mT  # (B, K, N)
+            slots = self.update(slots, compete(scores) @ values)
+        return slots
+
+    def bind(self, features: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """:meth:`forward`, and the last round's (B, K, N) softmax over the slots."""
+        keys, values = self.read(features)
+        for _ in range(self.iterations):
+            scores = self.query(slots) @ keys.mT
             slots = self.update(slots, compete(scores) @ values)
         return slots, scores.softmax(dim=-2)
 

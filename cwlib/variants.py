@@ -1,5 +1,6 @@
 """The two changes to Cyclic Walks that the paper tries: a pixel decoder, and fine-tuning."""
 
+import copy
 import dataclasses
 
 import numpy as np
@@ -9,15 +10,16 @@ from torch.nn.functional import mse_loss, pixel_unshuffle
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from cwlib.backbone import Backbone
+from cwlib.backbone.vit import grid, standardised
 from cwlib.baselines.layers import Positions, TransformerDecoder, channels_first
+from cwlib.cyclic_walks import CyclicWalks
 from cwlib.method import Source
-from cwlib.model import CyclicWalks
 
 # The decoder paints this many pixels along a patch, as for ViT-S/8, whatever the backbone.
 PAINTED = 8
 
 
-class Reconstructing(CyclicWalks):
+class Reconstructing(CyclicWalks, name="walks+pixels", replayable=True):
     """Section 5.4: the walks' loss, plus the squared error of a transformer's pixels.
 
     The paper gives neither the decoder's shape nor the weight. This one has two blocks, reads
@@ -45,10 +47,11 @@ class Reconstructing(CyclicWalks):
         return walked + mse_loss(painted, patches)
 
 
-class FineTuned(CyclicWalks):
+class FineTuned(CyclicWalks, name="walks+backbone", replayable=True):
     """Table A1: the backbone learns too. ``loss`` and ``masks`` take (B, H, W, 3) pixels."""
 
     reads = "pixels"
+    tolerance = 1e-3  # Its losses differ by 2e-4 between instruction sets, and others' by 2e-6.
     averaged: Tensor
     colours: Tensor
 
@@ -62,9 +65,14 @@ class FineTuned(CyclicWalks):
 
     def features(self, pixels: Tensor) -> Tensor:
         """(B, h, w, D), with gradients."""
-        images = ((pixels - self.colours[0]) / self.colours[1]).permute(0, 3, 1, 2)
-        patches = self.vit.forward_features(images)[:, self.vit.num_prefix_tokens :].float()
-        return patches.unflatten(1, self.vit.patch_embed.dynamic_feat_size(images.shape[2:]))
+        tokens = self.vit.forward_features(standardised(pixels, *self.colours))
+        return grid(self.vit, tokens, pixels.shape[1] // self.vit.patch_embed.patch_size[0])
+
+    def frozen(self, backbone: Backbone) -> tuple[CyclicWalks, Backbone]:
+        head = CyclicWalks(self.settings, self.width)
+        head.restore({name: self.state_dict()[name] for name in head.state_dict()})
+        vit = copy.deepcopy(self.vit).requires_grad_(False).to(backbone.device)
+        return head, backbone.holding(vit, backbone.device, backbone.dtype)
 
     def loss(self, features: Tensor, generator: torch.Generator | None = None) -> Tensor:  # type: ignore[override]
         return super().loss(self.features(features), generator)

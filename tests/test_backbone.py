@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from cwlib.backbone import Backbone
-from cwlib.devices import choose_device, choose_dtype
 from cwlib.errors import CwlibError
+from cwlib.runtime.devices import choose_device, choose_dtype
 from cwlib.settings import preset
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 48, 80, 3), dtype=np.uint8)

@@ -4,8 +4,9 @@ from torch.testing import assert_close
 
 from cwlib import CwlibError, preset, train
 from cwlib.baselines.layers import TransformerDecoder, dropout
-from cwlib.experiments import Experiment, Split
-from cwlib.method import Method, create
+from cwlib.book.experiments import Experiment, Split
+from cwlib.method import Method
+from cwlib.methods import create
 from cwlib.semantic import instances
 
 SMALL = {"size": 32, "train_size": 32, "views": 1, "batch_size": 4, "warmup": 2}
@@ -122,6 +123,12 @@ def test_stages_end_where_an_unbroken_run_does(backbone, scenes, tiny, tmp_path)
     assert [stage.settings.steps for stage in stages] == [5, 10, 20]
     assert stages[-1].run.losses == train(tiny, scenes, backbone, progress=False).losses
     assert stages[0].run.seconds < stages[-1].run.seconds
+
+
+def test_a_cosines_stages_are_whole_runs(backbone, scenes, tiny, tmp_path):
+    settings, images = tiny.replace(decay="cosine", steps=4), Split("scenes", "", scenes)
+    for stage in Experiment(tmp_path, tmp_path, "", settings, backbone, images).stages(2):
+        assert stage.run.losses == train(stage.settings, scenes, backbone).losses
 
 
 def test_instances_part_distant_patches_of_one_slot():

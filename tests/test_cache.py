@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from torch.testing import assert_close
 
-from cwlib.cache import CachedFeatures, render
+from cwlib.backbone.cache import CachedFeatures, render
 from cwlib.datasets import Sample
-from cwlib.files import cache_root
 from cwlib.images import View
+from cwlib.runtime.files import cache_root
 
 
 def stored():

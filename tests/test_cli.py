@@ -10,8 +10,9 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import cwlib
-from cwlib import cli, export, workers
+from cwlib import cli
 from cwlib.book import ROOT
+from cwlib.cli import export, workers
 
 
 def run(*arguments):
@@ -97,7 +98,7 @@ def test_images_never_share_an_output(tmp_path):
 
 
 def test_train_then_segment_and_clear_the_cache(photos, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cli, "MIN_VIEWS", 4)
+    monkeypatch.setattr(cli.commands, "MIN_VIEWS", 4)
     model = tmp_path / "models/mine.safetensors"
     assert run("train", photos, "--out", model, "--steps", 3, "--slots", 3) == 0
     assert list(model.parent.iterdir()) == [model]
@@ -126,7 +127,7 @@ def test_mistakes_get_one_line(photos, tmp_path, capsys, command, option, cause)
 def test_the_installed_package_works_without_the_checkout_or_the_book(photos, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "cwlib", source / "cwlib")
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     # From a git URL, which pip builds into a wheel.
     for step in (["init"], ["add", "."], ["commit", "-m", "copy"]):
@@ -136,7 +137,7 @@ def test_the_installed_package_works_without_the_checkout_or_the_book(photos, tm
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, url]
     subprocess.run(install, check=True, capture_output=True)
 
-    command_line = site / "cwlib/cli.py"
+    command_line = site / "cwlib/cli/commands.py"
     command_line.write_text(command_line.read_text().replace("MIN_VIEWS = 256", "MIN_VIEWS = 2"))
 
     def imports(*arguments):

@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from cwlib import CwlibError, distributed
-from cwlib.devices import SPEED_UPS, choose_device, speed_ups
+from cwlib import CwlibError
+from cwlib.runtime import distributed
+from cwlib.runtime.devices import SPEED_UPS, choose_device, speed_ups
 
 GPU = torch.device("cuda")
 
@@ -25,7 +26,10 @@ def test_joining_the_others_touches_no_gpu(third_of_four, monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", calls.append)
     monkeypatch.setattr(torch.distributed, "init_process_group", lambda b, **_: calls.append(b))
     monkeypatch.setattr(distributed.atexit, "register", lambda _: None)
-    assert distributed.join() and calls == ["cpu:gloo,cuda:nccl"]
+    monkeypatch.setattr(distributed, "_joined", 1)
+    assert distributed.count() == 1
+    distributed.join()
+    assert distributed.count() == 4 and calls == ["cpu:gloo,cuda:nccl"]
 
 
 @pytest.mark.parametrize(

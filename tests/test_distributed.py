@@ -10,12 +10,14 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cwlib import datasets, distributed, preset, protocols, saliency, train
+from cwlib import datasets, preset, protocols, saliency, train
 from cwlib.backbone import Backbone
-from cwlib.experiments import Experiment, Split, discover
+from cwlib.book.experiments import Experiment, Split, discover
+from cwlib.runtime import distributed
 
 
 def work(folder):
+    distributed.join()
     # Learned slots leave no random draw, and 5 and 3 do not divide between two processes.
     sizes = {"size": 48, "train_size": 48, "views": 1, "batch_size": 3, "steps": 1}
     settings = preset(

@@ -6,10 +6,10 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cwlib import walks
-from cwlib.batches import Batches
+from cwlib.cyclic_walks import CyclicWalks
 from cwlib.fast import attention, loss, tiles
-from cwlib.model import CyclicWalks
 from cwlib.settings import preset
+from cwlib.training.batches import Batches
 
 RECIPES = {
     "released": preset("paper"),
@@ -103,7 +103,7 @@ def test_stored_targets_give_the_plain_loss_and_gradients(backbone, scenes, tiny
         (chunk,) = Batches(scenes, backbone, model, False).step(0)
         shares = (walks.target(chunk[0].flatten(1, 2), threshold, 0.1) > 0).float().mean((1, 2))
         assert [isinstance(goal, np.ndarray) for goal in chunk[-1]] == (shares > 0.25).tolist()
-        ours = model.chunk_loss(chunk, torch.Generator().manual_seed(0))
+        ours = model.loss(chunk[0], torch.Generator().manual_seed(0), chunk[1])
         plain = model.plain_loss(chunk[0], torch.Generator().manual_seed(0))
         gradients = [torch.autograd.grad(loss, [*model.parameters()]) for loss in (ours, plain)]
         torch.testing.assert_close(ours, plain, rtol=1e-4, atol=0)

@@ -6,8 +6,8 @@ from PIL import Image
 from cwlib import CwlibError, Finder, datasets, grouping, metrics, preset, saliency, train
 from cwlib.book.photos import photo
 from cwlib.cli import main
+from cwlib.inference.segmenter import DEFAULT_MODEL
 from cwlib.salient import SalientHead
-from cwlib.segmenter import DEFAULT_MODEL
 
 
 @pytest.fixture(scope="module")

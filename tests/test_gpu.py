@@ -26,9 +26,9 @@ from cwlib import (
     training,
 )
 from cwlib.backbone import Backbone
-from cwlib.cache import render
-from cwlib.devices import SPEED_UPS, choose_dtype
+from cwlib.backbone.cache import render
 from cwlib.images import View
+from cwlib.runtime.devices import SPEED_UPS, choose_dtype
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SMALL = {"backbone": preset().backbone, "final_norm": True, "size": 112, "train_size": 112}
@@ -67,13 +67,13 @@ def assert_same(first, second):
 
 # What only that speed-up calls, and whether it leaves every bit of a run as it was.
 SIGNS = {
-    "ahead": ("cwlib.loading._in_processes", True),
-    "resident": ("cwlib.cache.CachedFeatures.whole", True),
-    "gelu": ("cwlib.fast.vit._widen_at_once", False),
-    "norms": ("cwlib.kernels.norms.add_and_norm", False),
-    "kernels": ("cwlib.kernels.walk.tile", False),
-    "graphs": ("cwlib.graphs.Replayed._capture", True),
-    "compile": ("cwlib.model._compiled_walk", False),
+    "ahead": ("cwlib.runtime.loading._in_processes", True),
+    "resident": ("cwlib.backbone.cache.CachedFeatures.whole", True),
+    "gelu": ("cwlib.backbone.fused._widen_at_once", False),
+    "norms": ("cwlib.fast.kernels.norms.add_and_norm", False),
+    "kernels": ("cwlib.fast.kernels.walk.tile", False),
+    "graphs": ("cwlib.runtime.replay.Replayed._capture", True),
+    "compile": ("cwlib.cyclic_walks._compiled_walk", False),
 }
 
 
@@ -84,8 +84,8 @@ def test_speed_up(name, others, scenes, tmp_path, monkeypatch):
         pytest.skip("needs bfloat16")
     monkeypatch.setattr(loading, "MIN_IMAGES", 0)
     monkeypatch.setattr(loading, "MAX_WORKERS", 2)
-    monkeypatch.setattr("cwlib.fast.vit.KERNEL_TOKENS", 0)
-    monkeypatch.setattr(training, "COMPILED_STEPS", 0 if name == "compile" else 21)
+    monkeypatch.setattr("cwlib.backbone.fused.KERNEL_TOKENS", 0)
+    monkeypatch.setattr(training.loop, "COMPILED_STEPS", 0 if name == "compile" else 21)
     needed = {name, "kernels" if name == "compile" else name}
     off = set(SPEED_UPS) - needed if others == "alone" else set()
     (target, exact), runs = SIGNS[name], []

@@ -7,10 +7,12 @@ import timm
 import torch
 from torch.nn.functional import normalize
 
-from cwlib import fast, kernels, walks
-from cwlib.devices import autocast
-from cwlib.fast.vit import FusedViT
-from cwlib.model import CyclicWalks
+from cwlib import fast, walks
+from cwlib.backbone import fused
+from cwlib.backbone.fused import FusedViT
+from cwlib.cyclic_walks import CyclicWalks
+from cwlib.fast import head, kernels
+from cwlib.runtime.devices import autocast
 from cwlib.settings import preset
 
 pytest.importorskip("triton")
@@ -23,7 +25,7 @@ def only_kernels(monkeypatch):
     monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
     if not GPU:
         monkeypatch.setattr(kernels, "usable", lambda *_: True)
-        monkeypatch.setattr("cwlib.kernels.attention.PROGRAMS", 4)
+        monkeypatch.setattr("cwlib.fast.kernels.attention.PROGRAMS", 4)
     monkeypatch.setattr(fast.loss, "_tile", None)
     monkeypatch.setattr(fast.attention, "_attend", None)
 
@@ -103,8 +105,8 @@ def test_every_gradient_equals_that_of_the_plain_equations(case):
 
 
 def test_the_head_compiles_as_one_graph_with_the_same_gradients(monkeypatch):
-    compiled = torch.compile(CyclicWalks._walk, fullgraph=True, backend="aot_eager")
-    monkeypatch.setattr("cwlib.model._compiled_walk", lambda: compiled)
+    compiled = torch.compile(head._both_walks, fullgraph=True, backend="aot_eager")
+    monkeypatch.setattr("cwlib.fast.head._compiled", lambda: compiled)
     model, features = CyclicWalks(preset("paper"), 24).to(DEVICE), clustered(3, 5, 7, 24).float()
     gradients = []
     for model.compiled in (True, False):
@@ -116,13 +118,13 @@ def test_the_head_compiles_as_one_graph_with_the_same_gradients(monkeypatch):
 
 
 def test_the_fused_vit_equals_timms(monkeypatch):
-    monkeypatch.setattr(fast.vit, "KERNEL_TOKENS", 0)
-    monkeypatch.setattr(fast.vit, "_add_and_norm", None)
+    monkeypatch.setattr(fused, "KERNEL_TOKENS", 0)
+    monkeypatch.setattr(fused, "_add_and_norm", None)
     options = {"depth": 3, "num_heads": 3, "init_values": 0.5, "reg_tokens": 4}
     vit = timm.models.VisionTransformer(40, 8, embed_dim=48, **options)
     for parameter in vit.requires_grad_(False).eval().parameters():
         parameter += 0.1 * torch.randn_like(parameter)
     exact = vit.forward_features(images := torch.randn(2, 3, 40, 40))
     with mixed():
-        fused = FusedViT(vit.to(DEVICE), kernels.product_dtype(images := images.to(DEVICE)))
-        assert_near(fused(images, [])[0], exact, 0.01)
+        joined = FusedViT(vit.to(DEVICE), kernels.product_dtype(images := images.to(DEVICE)))
+        assert_near(joined(images, [])[0], exact, 0.01)

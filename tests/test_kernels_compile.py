@@ -15,8 +15,9 @@ triton = pytest.importorskip("triton")
 def shared_memory(capability, room):
     from triton.backends.compiler import GPUTarget
 
-    from cwlib import CyclicWalks, kernels, preset
-    from cwlib.kernels import launch
+    from cwlib import CyclicWalks, preset
+    from cwlib.fast import kernels
+    from cwlib.fast.kernels import launch
 
     target, used = GPUTarget("cuda", capability, 32), {}
     answers = {"device": lambda: 0, "stream": lambda _: 0, "target": lambda: target}

@@ -7,13 +7,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from cwlib import CwlibError, datasets, loading
-from cwlib.batches import Batches
-from cwlib.cache import CachedFeatures, render
-from cwlib.devices import speed_ups
+from cwlib import CwlibError, datasets
+from cwlib.backbone.cache import CachedFeatures, render
 from cwlib.images import View
-from cwlib.method import create
+from cwlib.methods import create
+from cwlib.runtime import loading
+from cwlib.runtime.devices import speed_ups
 from cwlib.settings import preset
+from cwlib.training.batches import Batches
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")

@@ -8,10 +8,10 @@ import sys
 import pytest
 import yaml
 
-from cwlib import CwlibError, experiments, records
-from cwlib.book import ROOT, display, gpu, results, run, verdicts
+from cwlib import CwlibError, records
+from cwlib.book import ROOT, display, experiments, gpu, results, run, verdicts
 from cwlib.book.jobs import GRACE, Job, Journal
-from cwlib.devices import SPEED_UPS
+from cwlib.runtime.devices import SPEED_UPS
 
 TINY = {"size": 32, "views": 1, "steps": 2, "stages": 2, "batch_size": 2, "seeds": 1}
 TINY |= {"dataset": "scenes", "train_on": "scenes:val", "tests": "scenes:val"}

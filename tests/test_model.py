@@ -2,11 +2,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cwlib import storage, walks
+from cwlib import walks
+from cwlib.cyclic_walks import CyclicWalks
 from cwlib.errors import CwlibError
 from cwlib.masks import to_labels
 from cwlib.method import uniform
-from cwlib.model import CyclicWalks
+from cwlib.runtime import storage
 from cwlib.settings import preset
 
 

@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 from scipy.ndimage import binary_fill_holes
 
-from cwlib import CwlibError, CyclicWalks, Finder, holes, peekaboo, preset, train
+from cwlib import CwlibError, CyclicWalks, Finder, peekaboo, preset, train
 from cwlib.bilateral import BilateralSolver
-from cwlib.holes import Hidden, Squashed
 from cwlib.images import Native
-from cwlib.peekaboo import Peekaboo
+from cwlib.peekaboo import Peekaboo, holes
+from cwlib.peekaboo.holes import Hidden, Squashed
 from cwlib.training import learning_rate
 
 
@@ -102,7 +102,7 @@ def test_at_native_size_a_patch_spans_eight_pixels_and_the_padding_is_cut_off():
 
 def test_holes_are_filled_as_scipy_fills_them():
     mask = np.random.default_rng(0).random((40, 40)) < 0.4
-    assert np.array_equal(peekaboo._tidy(mask), binary_fill_holes(mask))
+    assert np.array_equal(peekaboo.head._tidy(mask), binary_fill_holes(mask))
 
 
 @pytest.mark.parametrize(("kind", "low", "high"), [("light", 0.01, 0.25), ("heavy", 0.45, 0.65)])

@@ -9,14 +9,14 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cwlib import CwlibError, CyclicWalks, __version__, datasets, probes, train, walks
+from cwlib import CwlibError, CyclicWalks, __version__, datasets, train, walks
+from cwlib.backbone.cache import CachedFeatures
 from cwlib.book import ROOT, results, run
-from cwlib.cache import CachedFeatures
+from cwlib.book.experiments import Experiment, Split, measure
 from cwlib.datasets import Sample
-from cwlib.experiments import Experiment, Split, measure
 from cwlib.images import View
-from cwlib.targets import CachedTargets
-from cwlib.training import alike, rehearse
+from cwlib.runtime import probes
+from cwlib.training.runs import rehearse
 
 SMALL = {"dataset": "scenes", "train_on": "scenes:val", "tests": "scenes:val", "steps": 2}
 SMALL |= {"batch_size": 2, "seeds": 1, "protocols": "standard", "device": "cpu"}
@@ -88,7 +88,7 @@ def test_a_changed_constant_of_the_grouping_is_scored_again_without_training(tmp
     ("target", "value"),
     [
         ("cwlib.fast.loss.EPSILON", 2e-4),
-        ("cwlib.training.learning_rate", lambda settings, step: 1e-3),
+        ("cwlib.training.loop.learning_rate", lambda settings, step: 1e-3),
         ("cwlib.slots.SlotAttention.start_as_released", lambda _: None),
         ("cwlib.images.View.random", lambda size, *_: View(size)),
     ],
@@ -110,22 +110,23 @@ def test_a_probe_meets_the_stored_targets_and_ignores_seed_and_length(
     assert rehearse(settings.replace(seed=3, steps=7), scenes, backbone).probe == probe
     real = walks.target
     monkeypatch.setattr(walks, "target", lambda parts, cut, warmth: real(parts, cut, 2 * warmth))
-    assert not alike(probe, rehearse(settings, scenes, backbone).probe, settings)
+    assert not probes.agree(
+        probe, rehearse(settings, scenes, backbone).probe, CyclicWalks.tolerance
+    )
 
 
 def test_the_cache_keeps_apart_what_other_code_computes(backbone, scenes, monkeypatch):
     def read(output):
         return CachedFeatures(backbone, [(scenes[0], View(48))], False, [output]).read([0], output)
 
-    def target():
-        return CachedTargets(CachedFeatures(backbone, [(scenes[0], View(48))]), 0.7, 0.1).name
-
-    attention, features, name = read("attention"), read("features"), target()
+    attention, features = read("attention"), read("features")
     with monkeypatch.context() as patch:
-        patch.setattr("cwlib.backbone.ATTENTION_BLOCKS", (-3, -1))
+        patch.setattr("cwlib.backbone.vit.ATTENTION_BLOCKS", (-3, -1))
         fresh = backbone.look(View(48).pixels(scenes[0].image())[None], ["attention"])
         assert_close(read("attention"), fresh["attention"], atol=2e-3, rtol=2e-3)
-        assert not torch.equal(read("attention"), attention) and target() == name
+        assert not torch.equal(read("attention"), attention) and torch.equal(
+            read("features"), features
+        )
         real = View.pixels
         patch.setattr(View, "pixels", lambda view, image: real(view, image) // 2)
         assert not torch.equal(read("features"), features)

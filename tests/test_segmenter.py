@@ -9,8 +9,8 @@ import cwlib
 from cwlib import datasets, metrics, protocols
 from cwlib.book import ROOT, results
 from cwlib.book.photos import photo
+from cwlib.inference.segmenter import DEFAULT_MODEL
 from cwlib.masks import to_labels
-from cwlib.segmenter import DEFAULT_MODEL
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,10 @@
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 from cwlib.errors import CwlibError
-from cwlib.method import create
+from cwlib.methods import create
 from cwlib.settings import Settings, preset
 
 
@@ -50,7 +48,7 @@ def test_the_released_initial_weights():
 
 
 def test_stored_settings_keep_their_meaning_and_lose_what_was_never_read():
-    old = dataclasses.asdict(preset("slate")) | {"alpha": 0.1, "warmup": 100}
+    old = preset("slate").values() | {"alpha": 0.1, "warmup": 100}
     for name in ("initial_weights", "anneal", "crop", "flip", "colours"):
         del old[name]
     assert Settings.stored(old) == preset(

@@ -65,7 +65,11 @@ def test_text_means_what_it_says(name, text, value):
         ("extraction", {"changes": {"slots": 3}}, "slots would have no effect"),
         ("ablation", {"only": "P-W-P", "changes": {"alpha": 2}}, "alpha would have no effect"),
         ("ablation", {"only": "nothing"}, "No recipe's name holds"),
-        ("foreground", {"model": "cwlib/foreground.safetensors", "steps": 3}, "steps would have"),
+        (
+            "foreground",
+            {"model": "cwlib/inference/foreground.safetensors", "steps": 3},
+            "steps would have",
+        ),
     ],
 )
 def test_what_would_be_ignored_is_refused(notebook, values, cause):

@@ -7,13 +7,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from cwlib.backbone import Backbone
-from cwlib.batches import Batches
+from cwlib.cli import heap
+from cwlib.cyclic_walks import CyclicWalks
 from cwlib.errors import CwlibError
-from cwlib.files import cache_root
-from cwlib.method import create
-from cwlib.model import CyclicWalks
+from cwlib.methods import create
+from cwlib.runtime.files import cache_root
 from cwlib.settings import preset
 from cwlib.training import Run, learning_rate, train
+from cwlib.training.batches import Batches
 
 
 def interrupt(_):
@@ -42,8 +43,8 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(tiny, scenes, backbone, t
 
 def test_handing_memory_back_skips_no_step(tiny, scenes, backbone, monkeypatch):
     expected = train(tiny, scenes, backbone).losses
-    monkeypatch.setattr("cwlib.training.KEPT_STEPS", 7)
-    assert train(tiny, scenes, backbone).losses == expected
+    monkeypatch.setattr(heap, "KEPT_STEPS", 7)
+    assert heap.train(tiny, scenes, backbone).losses == expected
 
 
 def test_a_checkpoint_is_only_used_by_its_own_run(tiny, scenes, backbone, tmp_path):
@@ -148,7 +149,7 @@ def test_a_replayable_loss_is_one_program_that_never_waits_for_the_device(settin
         model.before_step(step)
         inputs = torch.randn((3, 8, 8, 3) if model.reads == "pixels" else (3, 4, 5, 8))
         with Program() as lines:
-            loss = model.chunk_loss((inputs,), torch.Generator().manual_seed(step))
+            loss = model.loss(inputs, generator=torch.Generator().manual_seed(step))
             torch.autograd.grad(loss, list(model.parameters()))
         programs.append(lines)
     assert model.replayable and programs[0] == programs[1]

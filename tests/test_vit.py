@@ -6,9 +6,9 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
 
 from cwlib.backbone import Backbone
-from cwlib.devices import autocast
+from cwlib.backbone.fused import FusedViT, _widen_at_once, tiled_attention
 from cwlib.fast import tiles
-from cwlib.fast.vit import FusedViT, _widen_at_once, tiled_attention
+from cwlib.runtime.devices import autocast
 from cwlib.settings import DEFAULT
 
 

@@ -8,7 +8,9 @@ import pytest
 import torch
 from PIL import Image
 
-from cwlib import CwlibError, loading, workers
+from cwlib import CwlibError
+from cwlib.cli import workers
+from cwlib.runtime import loading
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 
@@ -85,7 +87,7 @@ def test_a_model_that_processes_cannot_load_is_one_error():
 
 
 def test_processes_do_not_outlive_a_killed_command():
-    script = "import os, cwlib.workers as w; f = w.started(lambda: str, range(9), 3); next(f)"
+    script = "import os, cwlib.cli.workers as w; f = w.started(lambda: str, range(9), 3); next(f)"
     # The pipe stays open, and this waits, for as long as any worker lives.
     done = subprocess.run(
         [sys.executable, "-c", f"{script}; os.kill(os.getpid(), 9)"],

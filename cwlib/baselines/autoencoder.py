@@ -9,7 +9,7 @@ from cwlib.errors import CwlibError
 from cwlib.slot_method import SlotMethod
 
 
-class SlotAutoencoder(SlotMethod):
+class SlotAutoencoder(SlotMethod, name="slot-attention", replayable=True):
     """Each slot paints a whole image and its opacity. Methods take (B, H, W, 3) pixels."""
 
     reads = "pixels"

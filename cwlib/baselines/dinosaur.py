@@ -14,7 +14,7 @@ from cwlib.slot_method import SlotMethod
 HIDDEN = 1024
 
 
-class Dinosaur(SlotMethod):
+class Dinosaur(SlotMethod, name="dinosaur", replayable=True):
     """A transformer predicts each patch's feature from the slots and the patches before it."""
 
     def build(self) -> None:
@@ -49,7 +49,7 @@ class Dinosaur(SlotMethod):
         return self(self.parts(features))[1].unflatten(2, features.shape[1:3])
 
 
-class DinosaurMlp(SlotMethod):
+class DinosaurMlp(SlotMethod, name="dinosaur-mlp", replayable=True):
     """An MLP gives each slot's feature and opacity at each position."""
 
     def build(self) -> None:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
+from cwlib.cyclic_walks import CyclicWalks
 from cwlib.walks import transition
 
 
@@ -36,3 +37,18 @@ def kmeans_masks(features: Tensor, count: int, temperature: float, seed: int = 0
 def one_segment(features: Tensor) -> Tensor:
     """(h, w, D) features to the (1, h, w) mask that covers everything."""
     return features.new_ones(1, *features.shape[:2])
+
+
+class Clusters(CyclicWalks):
+    """A control: Cyclic Walks with each image's k-means centres in place of its slots."""
+
+    @classmethod
+    def like(cls, model: CyclicWalks, slots: int) -> "Clusters":
+        """With a model's settings and mean features, and so many ``slots``."""
+        control = cls(model.settings.replace(slots=slots, project=False), model.width)
+        control.position_mean = model.position_mean
+        return control
+
+    def slots(self, parts: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        count, seed = self.settings.slots, self.settings.seed
+        return torch.stack([spherical_kmeans(image, count, seed) for image in parts])

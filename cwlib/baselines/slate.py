@@ -16,7 +16,7 @@ PATCH = 4
 DROPOUT, DROP_PATH, VAE_RATE = 0.1, 0.2, 3.0
 
 
-class Slate(SlotMethod):
+class Slate(SlotMethod, name="slate", replayable=True):
     """A discrete VAE makes tokens, and a transformer predicts each from the slots and the past.
 
     With C ``channels``, slots are 3 C wide and there are C squared tokens. Methods take
@@ -102,7 +102,7 @@ class Slate(SlotMethod):
         return self.bind(images, self.embed(tokens), None)[1].unflatten(2, tokens.shape[1:])
 
 
-class BoQsa(Slate):
+class BoQsa(Slate, name="bo-qsa", replayable=True):
     """SLATE's decoder, with slots that start as learned queries and read convolutional features.
 
     The rounds of attention before the last are an inner optimisation with no gradient. The last

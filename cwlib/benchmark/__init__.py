@@ -18,6 +18,7 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "inference": steps.inference,  # First, since training leaves the allocator in another state.
     "training": steps.training,
     "memory": steps.memory,
+    "losses": steps.losses,
     "scoring": steps.scoring,
     "solver": steps.solver,
     "methods": methods.discovery,

@@ -18,9 +18,10 @@ from safetensors.torch import save_file
 
 from cwlib import datasets, records
 from cwlib.backbone import Backbone
+from cwlib.backbone.vit import grid, standardised
 from cwlib.datasets import Sample
-from cwlib.devices import speed_ups
-from cwlib.graphs import FIRST_CALLS
+from cwlib.runtime.devices import speed_ups
+from cwlib.runtime.replay import FIRST_CALLS
 from cwlib.settings import Settings
 
 Row = dict[str, Any]
@@ -73,11 +74,12 @@ class Bench:
         """timm's ViT-S/8 in float32, on a whole batch. The authors' has ``explicit`` attention."""
         backbone = self.float32
         vit: Any = backbone.vit
-        images = (torch.tensor(pixels, device=backbone.device) - backbone.mean) / backbone.std
+        images = standardised(
+            torch.tensor(pixels, device=backbone.device), backbone.mean, backbone.std
+        )
         for block in vit.blocks:
             block.attn.fused_attn = not explicit
-        patches = vit.forward_features(images.permute(0, 3, 1, 2))[:, 1:]
-        return patches.unflatten(1, (self.size // backbone.patch, -1))
+        return grid(vit, vit.forward_features(images), self.size // backbone.patch)
 
     @property
     def gpu(self) -> bool:

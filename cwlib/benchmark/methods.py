@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from cwlib.baselines import lost, tokencut
 from cwlib.benchmark.harness import Bench, Row
 from cwlib.benchmark.steps import pixels, stepper
-from cwlib.devices import autocast
-from cwlib.finder import Finder
 from cwlib.images import Whole
+from cwlib.inference.finder import Finder
 from cwlib.masks import enlarge
-from cwlib.method import create
+from cwlib.methods import create
+from cwlib.runtime.devices import autocast
 from cwlib.settings import Settings, preset
 
 
@@ -85,5 +85,5 @@ def saliency(bench: Bench) -> Iterator[Row]:
             "name": name,
             "parameters": _parameters(finder.model),
             "training": batch / bench.seconds(stepper(bench, settings, finder.backbone)),
-            "inference": 1 / bench.seconds(partial(finder, sample.source)),  # type: ignore[arg-type]
+            "inference": 1 / bench.seconds(partial(finder, sample.source)),
         }

@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 from cwlib.benchmark.harness import LARGE, SMALL, Bench, Row, row
 from cwlib.benchmark.steps import MIB, RATE, pixels
-from cwlib.book import ROOT
-from cwlib.segmenter import Segmenter
+from cwlib.inference.segmenter import Segmenter
 
 # A child's peak starts from its parent's, so a small parent stands between.
 GAUGE = """
@@ -22,8 +22,9 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 TRAIN = """
 import sys
-from cwlib import Settings, datasets, train
+from cwlib import Settings, datasets
 from cwlib.backbone import Backbone
+from cwlib.cli.heap import train
 
 settings = {settings!r}
 train(settings, datasets.folder(sys.argv[1]), Backbone.of(settings, device=sys.argv[2]))
@@ -71,7 +72,7 @@ def interfaces(bench: Bench) -> Iterator[Row]:
     options = "--steps", steps, "--device", bench.device, "--out", bench.scratch / "model"
     seconds, _ = measure("-m", "cwlib", "train", _folder(bench, few), *options)
     yield row(f"cwlib train, {few} photos, {steps} steps", "seconds", seconds)
-    notebook = ROOT / "book/chapters/photos.ipynb"
+    notebook = Path(__file__).parents[2] / "book/chapters/photos.ipynb"
     if notebook.exists() and find_spec("papermill"):
         for count in sorted({1, bench.count(20)}):
             given = "-p", "folder", _folder(bench, count), "-p", "device", bench.device

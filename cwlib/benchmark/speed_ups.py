@@ -10,9 +10,9 @@ import torch
 from cwlib.backbone import Backbone
 from cwlib.benchmark import processes, steps
 from cwlib.benchmark.harness import Bench, Row, row
-from cwlib.method import create
-from cwlib.segmenter import Segmenter
-from cwlib.training import COMPILED_STEPS
+from cwlib.inference.segmenter import Segmenter
+from cwlib.methods import create
+from cwlib.training.loop import COMPILED_STEPS
 
 
 def each_off(bench: Bench) -> Iterator[Row]:

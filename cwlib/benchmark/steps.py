@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,19 +12,21 @@ from sklearn.metrics import adjusted_rand_score
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
-from cwlib import datasets, fast, heap, protocols, walks
+from cwlib import datasets, fast, protocols, walks
 from cwlib.backbone import Backbone
-from cwlib.batches import Batches
+from cwlib.backbone.cache import render
 from cwlib.benchmark.harness import Bench, Row, row
 from cwlib.benchmark.scipy_solver import bilateral_solve
 from cwlib.bilateral import BilateralSolver
-from cwlib.cache import render
-from cwlib.devices import autocast, speed_ups
+from cwlib.cli import heap
+from cwlib.fast.targets import StoredTargets
 from cwlib.images import View
-from cwlib.method import create
-from cwlib.segmenter import Segmenter
+from cwlib.inference.segmenter import Segmenter
+from cwlib.methods import create
+from cwlib.runtime.devices import autocast, speed_ups
 from cwlib.settings import Settings
-from cwlib.training import COMPILED_STEPS, Run
+from cwlib.training.batches import Batches
+from cwlib.training.loop import COMPILED_STEPS, Run
 
 RATE, MIB = "images a second", "MiB"
 
@@ -33,18 +37,24 @@ def pixels(bench: Bench, count: int, size: int | None = None) -> np.ndarray:
 
 
 def stepper(bench: Bench, settings: Settings, backbone: Backbone) -> Callable[[], Tensor]:
-    """Takes one more step of training on each call, as users' runs do, reading its inputs too."""
+    """Takes one more step of training on each call, as the command does, reading its inputs too."""
     run = Run(create(settings, backbone.width).to(backbone.device), backbone.dtype)
     # Enough that the features cannot stay in a GPU's cache from one step to the next.
     samples = bench.samples(settings.batch_size * (8 if bench.gpu else 1))
     batches, numbers = Batches(samples, backbone, run.model, progress=False), range(settings.steps)
-    return partial(next, run.steps(batches, numbers))
+
+    def steps() -> Iterator[Tensor]:
+        with nullcontext() if bench.gpu else heap.kept():
+            yield from run.steps(batches, numbers)
+
+    return partial(next, steps())
 
 
 def _plain_stepper(bench: Bench, batch: int) -> Callable[[], Tensor]:
     model = create(bench.settings.replace(batch_size=batch), bench.backbone.width)
     run, images = Run(model.to(bench.backbone.device)), pixels(bench, batch)
-    return lambda: run.step(0, [(bench.plain_features(images),)], plain=True)
+    model.loss = model.plain_loss
+    return lambda: run.step(0, [(bench.plain_features(images),)])
 
 
 def training(bench: Bench) -> Iterator[Row]:
@@ -121,6 +131,39 @@ def memory(bench: Bench) -> Iterator[Row]:
     for patches in map(bench.count, (784, 3_136, 7_840)):
         peaks = (bench.peak_mib(partial(loss, patches, plain)) for plain in (False, True))
         yield row(f"The loss of one image with {patches:,} patches", MIB, *peaks)
+
+
+def losses(bench: Bench) -> Iterator[Row]:
+    """Each form of the parts-whole-parts loss with its gradients, beside the tiled one."""
+    backbone = Backbone("vit_small_patch16_224.dino", device="cpu")  # Only a CPU stores targets.
+    features = backbone(pixels(bench, bench.count(12), 2 * bench.size))
+    parts = features.flatten(1, 2)
+    up, down = (
+        torch.rand(len(parts), 4, parts.shape[1]).softmax(n).requires_grad_() for n in (1, 2)
+    )
+
+    def rate(loss: Callable[[], Tensor]) -> float:
+        def call() -> None:
+            with autocast(backbone.device, backbone.dtype):
+                value = loss()
+            value.backward()
+
+        with heap.kept():
+            return len(parts) / bench.seconds(call)
+
+    def tiled(cut: float) -> Tensor:
+        return fast.parts_whole_parts_loss(up, down, normalize(parts, dim=-1), cut, 0.1)
+
+    def stored(form: StoredTargets, files: list[Path]) -> Tensor:
+        return fast.sparse_loss(up, down, form.batch([*map(np.load, files)]))
+
+    for name, cut in {"Stored sparse targets": 0.7, "Stored dense targets": -1.0}.items():
+        form = StoredTargets(parts.shape[1], cut, 0.1)
+        files = [bench.scratch / f"{cut}-{number}.npy" for number in range(len(parts))]
+        for file, view in zip(files, features, strict=True):
+            np.save(file, form.compute(view))
+        rates = rate(partial(stored, form, files)), rate(partial(tiled, cut))
+        yield row(f"{name} (plain: the tiled loss)", RATE, *rates)
 
 
 def scoring(bench: Bench) -> Iterator[Row]:

@@ -11,14 +11,15 @@ import timm
 import torch
 from PIL import Image
 
-from cwlib import method, records, targets
-from cwlib.backbone import EXTRA
+from cwlib import records
+from cwlib.backbone.cache import entry_bytes
+from cwlib.backbone.weights import EXTRA
 from cwlib.book import RECORDS, results
 from cwlib.book.parameters import Images
 from cwlib.book.study import Study, dry_run
-from cwlib.cache import entry_bytes
 from cwlib.errors import CwlibError
 from cwlib.images import View, whole
+from cwlib.methods import kind
 from cwlib.settings import Settings
 
 # A photograph of the usual size stands for all.
@@ -102,14 +103,12 @@ def _cost(study: Study, counts: Mapping[Images, float]) -> tuple[float, float]:
 
 def _training(settings: Settings) -> Iterator[tuple[Any, float, float]]:
     """For each source of a view: what names it, and its seconds and bytes."""
-    model = object.__new__(method.kind(settings))  # Building it could download a backbone.
+    model = object.__new__(kind(settings))  # Building it could download a backbone.
     vars(model)["settings"], (patch, _, _) = settings, _shape(settings.backbone)
     for view, outputs in model.sources(np.random.default_rng(0), patch):
         yield _entry(settings, view, outputs)
-    patches = (settings.train_size // patch) ** 2
-    if settings.method == "walks" and not settings.patches and patches in targets.PATCHES:
-        name = settings.backbone, settings.threshold, settings.temperature
-        yield name, 0, targets.TYPICAL_BYTES * patches**2
+    if derived := model.derived((settings.train_size // patch) ** 2):
+        yield (settings.backbone, derived.name), 0, derived.size
 
 
 def _scoring(study: Study, settings: Settings) -> Iterator[tuple[Any, float, float]]:

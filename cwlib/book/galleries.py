@@ -11,8 +11,8 @@ from cwlib import protocols, saliency
 from cwlib.backbone import Backbone
 from cwlib.book import display
 from cwlib.datasets import Sample
+from cwlib.inference.results import overlay
 from cwlib.masks import enlarge, to_labels
-from cwlib.result import overlay
 from cwlib.semantic import instances
 from cwlib.slot_method import SlotMethod
 

@@ -13,9 +13,9 @@ from cwlib import records
 from cwlib.book import RECORDS, ROOT, exit_with, run
 from cwlib.book.jobs import Job, Journal
 from cwlib.datasets import data_root
-from cwlib.devices import SPEED_UPS, choose_device
 from cwlib.errors import CwlibError
-from cwlib.files import atomic
+from cwlib.runtime.devices import SPEED_UPS, choose_device
+from cwlib.runtime.files import atomic
 
 PARTS = "tests", "benchmark", "experiments"
 # Each process that shares the GPU is given this much of its memory, and two cores.

@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Event
 
 from cwlib.book import ROOT
-from cwlib.files import atomic
+from cwlib.runtime.files import atomic
 
 # Seconds that a job has to stop by itself, and bytes of its log that are kept.
 GRACE, LOG_BYTES = 10, 100_000

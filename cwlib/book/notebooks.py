@@ -12,7 +12,7 @@ import nbformat
 import papermill
 
 from cwlib.book import ROOT
-from cwlib.files import atomic
+from cwlib.runtime.files import atomic
 
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 

@@ -1,6 +1,5 @@
 """The parameters that experiment notebooks share, read as the reader meant them."""
 
-import dataclasses
 import shlex
 from collections.abc import Mapping
 from typing import Any, NamedTuple, get_args
@@ -9,10 +8,10 @@ import yaml
 
 from cwlib import datasets
 from cwlib.book import ROOT
+from cwlib.book.experiments import Split
 from cwlib.datasets.sample import lines
 from cwlib.errors import CwlibError
-from cwlib.experiments import Split
-from cwlib.settings import Settings
+from cwlib.settings import FIELDS
 
 SUBSETS = ROOT / "data_scripts/subsets"
 _NAMES = {
@@ -54,7 +53,7 @@ def meant(name: str, value: Any, kind: Any) -> Any:
 
 def settings(changes: Mapping[str, Any] | None) -> dict[str, Any]:
     """Changes to :class:`~cwlib.Settings`, each as :func:`meant`."""
-    kinds: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Settings)}
+    kinds: dict[str, Any] = {field.name: field.type for field in FIELDS}
     kinds = {name: float if float in get_args(kind) else kind for name, kind in kinds.items()}
     if unknown := sorted((changes or {}).keys() - kinds):
         raise CwlibError(f"There is no setting {unknown[0]!r}; there are {', '.join(kinds)}.")

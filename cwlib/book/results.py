@@ -10,11 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cwlib import experiments, probes, records, training
-from cwlib.book import RECORDS, ROOT, run
+from cwlib import records
+from cwlib.book import RECORDS, ROOT, experiments, run
+from cwlib.book.experiments import key
 from cwlib.book.study import Study, dry_run
-from cwlib.devices import SPEED_UPS
-from cwlib.experiments import key
+from cwlib.errors import CwlibError
+from cwlib.method import Method
+from cwlib.methods import BUILT_IN
+from cwlib.runtime import probes
+from cwlib.runtime.devices import SPEED_UPS
 from cwlib.settings import Settings
 
 DATASETS = {
@@ -29,6 +33,7 @@ DATASETS |= {"cocostuff27": "COCO-Stuff-27", "cocostuff3": "COCO-Stuff-3"}
 DATASETS |= {"movi-c": "MOVi-C", "movi-e": "MOVi-E"}
 DATASETS |= {name: name.title() for name in ("birds", "dogs", "cars", "flowers")}
 METHODS = {"paper": "Cyclic Walks", "slot-attention": "Slot Attention", "slate": "SLATE"}
+METHODS |= {"as-written": "Cyclic Walks, as written"}
 METHODS |= {"bo-qsa": "BO-QSA", "dinosaur": "DINOSAUR", "dinosaur-mlp": "DINOSAUR (MLP)"}
 # Changes that a row's input or budget already shows.
 SHOWN = "backbone", "size", "train_size", "steps", "batch_size"
@@ -40,9 +45,20 @@ _COLUMNS = "series identity outdated faithful recipe checkpoint dataset split st
 _COLUMNS += " Input Budget Changes Images GPU"
 
 
+_readers: list[Path] = []
+
+
+def include(folder: str | None) -> None:
+    """Have this notebook's tables show the records in a reader's folder beside the book's."""
+    if folder and not any(Path(folder).glob("*/[!.]*.json")):
+        raise CwlibError(f"{Path(folder).resolve()} has no records; give an experiment's records.")
+    _readers[:] = [Path(folder)] if folder else []
+
+
 def load(experiment: str, task: str, folder: Path | None = None) -> list[dict[str, Any]]:
-    """An experiment's records of one task, from the book's folder or another, in order of name."""
-    paths = sorted(((folder or RECORDS) / experiment).glob("[!.]*.json"))
+    """An experiment's records of one task: those in ``folder``, or the book's and the reader's."""
+    folders = [folder] if folder else [RECORDS, *_readers]
+    paths = [path for each in folders for path in sorted((each / experiment).glob("[!.]*.json"))]
     return [record for record in map(records.read, paths) if record["task"] == task]
 
 
@@ -70,7 +86,8 @@ def _rows(experiment: str, task: str, folder: Path | None = None) -> pd.DataFram
         known = editions[series, tested, record["protocol"]]
         known += [record] * (not any(_alike(record, other) for other in known))
         edition = [_alike(record, other) for other in known].index(True)
-        changes = [f"{k} {v}" for k, v in record.get("changes", {}).items() if k not in SHOWN]
+        changed = record.get("changes", {}) | dict(settings.own or ())
+        changes = [f"{name} {value}" for name, value in changed.items() if name not in SHOWN]
         if "probe" not in record:
             changes.append("made before cwlib 0.6")
         elif edition:
@@ -112,9 +129,10 @@ def _alike(record: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     if "probe" not in record or "probe" not in other:
         return ("probe" in record) == ("probe" in other)
     mine, theirs = record["probe"], other["probe"]
+    method = BUILT_IN.get(record["settings"]["method"], Method)
     return (
         record["test"]["labels"] == other["test"]["labels"]
-        and training.alike(mine["losses"], theirs["losses"], Settings.stored(record["settings"]))
+        and probes.agree(mine["losses"], theirs["losses"], method.tolerance)
         and probes.agree(mine["scores"], theirs["scores"], experiments.TOLERANCE)
     )
 
@@ -145,7 +163,7 @@ def planned(name: str) -> Study:
 
 def own(*names: str, task: str = "discovery") -> pd.DataFrame:
     """The :func:`scores` of some ``book`` runs, which are what the chapters' text describes."""
-    found = (of_study(s, scores(s.folder.name, task)) for s in map(planned, names))
+    found = (of_study(s, scores(s.folder.name, task, RECORDS)) for s in map(planned, names))
     return pd.concat(found, ignore_index=True).drop_duplicates(DISTINCT)
 
 
@@ -195,7 +213,7 @@ def saliency(rows: pd.DataFrame) -> pd.DataFrame:
 
 def named(rows: pd.DataFrame) -> pd.DataFrame:
     """:func:`scores` of slot methods, with each ``Method`` as the papers name it."""
-    names = [METHODS.get(recipe, f"Cyclic Walks, {recipe}") for recipe in rows["recipe"]]
+    names = [METHODS.get(recipe, recipe) for recipe in rows["recipe"]]
     trained = rows["Method"].isin(["Slots", "Cyclic Walks"])
     return rows.assign(Method=rows["Method"].mask(trained, np.array(names, object)))
 

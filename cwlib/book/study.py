@@ -1,6 +1,5 @@
 """An experiment notebook's parameters, turned into recipes, images and experiments."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -11,10 +10,11 @@ import pandas as pd
 
 from cwlib.backbone import Backbone
 from cwlib.book import RECORDS, ROOT, assigned, check_parameters, given, parameters, run
+from cwlib.book.experiments import Experiment, Split, discover
 from cwlib.book.parameters import Images
 from cwlib.errors import CwlibError
-from cwlib.experiments import Experiment, Split, discover
 from cwlib.method import Method
+from cwlib.runtime import distributed
 from cwlib.settings import Settings, preset
 
 # The recipe of methods that need no training, and the only settings that they read.
@@ -35,8 +35,8 @@ class Study:
 
     Args:
         name: The folder below ``records`` that its records go in.
-        namespace: The notebook's ``globals()``. Its parameters are checked, and put back in
-            their proper types.
+        namespace: The notebook's ``globals()``, or any mapping. Its parameters are checked, and
+            put back in their proper types.
 
     Attributes:
         changes: Settings for every recipe that reads them, from ``changes`` and the parameters.
@@ -45,8 +45,8 @@ class Study:
     """
 
     def __init__(self, name: str, namespace: MutableMapping[str, Any]) -> None:
-        check_parameters(namespace["In"])
-        declared = set().union(*map(assigned, namespace["In"])) & namespace.keys()
+        check_parameters(cells := namespace.get("In", []))
+        declared = namespace.keys() & (set().union(*map(assigned, cells)) or namespace)
         kinds = {k: kind for k, kind in parameters.KINDS.items() if k in declared}
         typed = {k: parameters.meant(k, namespace[k], kind) for k, kind in kinds.items()}
         namespace.update(typed)
@@ -128,16 +128,16 @@ class Study:
             raise CwlibError(f"{unused[0]} would have no effect on any run of this notebook.")
         changes = {name: self._made[settings][1] for name, settings in chosen.items()}
         if untrained := chosen.get(UNTRAINED):
-            values = {
-                k: v for k, v in dataclasses.asdict(untrained).items() if k in LOOKING.split()
-            }
-            chosen[UNTRAINED] = Settings(**values)
+            values = {k: v for k, v in untrained.values().items() if k in LOOKING.split()}
+            method = "peekaboo" if values.pop("method") == "peekaboo" else "walks"
+            chosen[UNTRAINED] = Settings(method, **values)
             changes[UNTRAINED] = {k: v for k, v in changes[UNTRAINED].items() if k in values}
         self.recipes = {Path(self.values["model"]).name: model.settings} if model else chosen
         self.trained = [name for name in chosen if name != UNTRAINED]
         if self.dry:
             raise _Planned(self)
 
+        distributed.join()
         _ = self.tests  # A missing dataset should stop the run before any training.
         found, none, shared = [], Split("none", "none", []), dict[str, Any]()
         for name, settings in self.recipes.items():
@@ -172,6 +172,28 @@ class Study:
         """Write its model to ``model_file``, if that was given."""
         if "model_file" in self.values:
             experiment.model.save(self.values["model_file"], half=True)
+
+
+def compare(settings: Settings, train_on: str, tests: str, **values: Any) -> pd.DataFrame:
+    """Train and score a slot method of your own, and record it among the baselines.
+
+    Args:
+        settings: From the class's ``recipe``.
+        train_on: ``dataset:split``, or several.
+        tests: Likewise.
+        **values: Other parameters of the comparison experiment, such as ``records`` or ``seeds``.
+
+    Returns:
+        The mean scores.
+    """
+    if unknown := sorted(values.keys() - parameters.KINDS):
+        raise CwlibError(f"There is no parameter {unknown[0]!r}.")
+    values = {"train_on": train_on, "tests": tests, "protocols": "standard", **values}
+    study = Study("comparison", {"seed": settings.seed, **values})
+    recipes = dict.fromkeys([settings.method, UNTRAINED], study.recipe(settings))
+    experiments = study.experiments(recipes)
+    stages = [s for e in experiments[:-1] for s in e.stages(study.values.get("stages", 1))]
+    return means(record for e in [*stages, experiments[-1]] for record in study.discover([e]))
 
 
 def dry_run(notebook: str, values: dict[str, Any]) -> Study:

@@ -7,7 +7,7 @@ from pathlib import Path
 from cwlib.datasets.coco import coco, coco20k
 from cwlib.datasets.cocostuff import cocostuff
 from cwlib.datasets.extraction import birds, flowers, predicted
-from cwlib.datasets.folder import folder
+from cwlib.datasets.folder import folder, samples
 from cwlib.datasets.rendered import clevrtex, movi
 from cwlib.datasets.saliency import dut_omron, duts, ecssd
 from cwlib.datasets.sample import IGNORE, Sample, Truth, data_root, pick
@@ -15,7 +15,18 @@ from cwlib.datasets.scenes import scenes
 from cwlib.datasets.voc import voc, voc_boxes
 from cwlib.errors import CwlibError
 
-__all__ = ["IGNORE", "Sample", "Truth", "coco", "data_root", "folder", "load", "scenes", "voc"]
+__all__ = [
+    "IGNORE",
+    "Sample",
+    "Truth",
+    "coco",
+    "data_root",
+    "folder",
+    "load",
+    "samples",
+    "scenes",
+    "voc",
+]
 
 _SCENES = {"train": (96, 0), "val": (24, 1), "large": (1024, 2)}
 LOADERS: dict[str, Callable[[str, str | Path | None], list[Sample]]] = {

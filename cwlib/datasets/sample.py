@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from cwlib.errors import CwlibError
-from cwlib.images import load_image
+from cwlib.images import ImageLike, load_image
 
 IGNORE = -1
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class Sample:
     """
 
     name: str
-    source: Path | Image.Image | Callable[[], Image.Image]
+    source: Path | Image.Image | Callable[[], ImageLike]
     truth: Callable[[], Truth] | None = None
     upright: bool = True
     boxes: Callable[[], np.ndarray] | None = None
@@ -58,6 +58,19 @@ class Sample:
         """The image, in RGB."""
         source = self.source() if callable(self.source) else self.source
         return load_image(source, upright=self.upright)
+
+    def truth_of(self, image: Image.Image) -> Truth:
+        """The truth, which must be there, and be the size of the sample's ``image``."""
+        if self.truth is None:
+            raise CwlibError(f"{self.name} has no labels to score against.")
+        known = self.truth()
+        for labels in (known.instances, known.classes, known.authors):
+            if labels.shape != image.size[::-1]:
+                raise CwlibError(
+                    f"The mask of {self.name} is not the size of its image: "
+                    f"{labels.shape} against {image.size[::-1]}."
+                )
+        return known
 
     @cached_property
     def digest(self) -> str:

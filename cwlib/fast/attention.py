@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import linear, pad
 
-from cwlib import kernels
-from cwlib.fast import tiles
+from cwlib.fast import kernels, tiles
 from cwlib.slots import SlotAttention, compete
 
 # Columns of a symmetric product that are computed at once.
@@ -39,9 +38,9 @@ def slot_attention(
     encode: Any = lambda *maps: _Encode.apply(features, *maps, norm.eps)  # noqa: E731
     attend: Any = _attend
     if kernels.usable(features, count):
-        from cwlib.kernels import encoder
-        from cwlib.kernels.attention import attend
-        from cwlib.kernels.norms import standardise
+        from cwlib.fast.kernels import encoder
+        from cwlib.fast.kernels.attention import attend
+        from cwlib.fast.kernels.norms import standardise
 
         standard = standardise(features, norm.eps)[0] if standard is None else standard
         encode = partial(encoder.encode, standard)

@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
-from cwlib import kernels
-from cwlib.fast import tiles
+from cwlib.fast import kernels, tiles
 from cwlib.walks import EPSILON
 
 TILE_ROWS, KERNEL_ROWS = 256, 1024
@@ -95,7 +94,7 @@ def _tiles(
     batch, slots, patches = up.shape
     tile, most, kind = _tile, TILE_ROWS, up.device.type
     if kernels.usable(unit, slots):
-        from cwlib.kernels.walk import tile
+        from cwlib.fast.kernels.walk import tile
 
         most, kind = KERNEL_ROWS, "kernel"
     height = -(-patches // -(-patches // most))  # Equal tiles, with no sliver left over.

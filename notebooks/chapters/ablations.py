@@ -6,7 +6,8 @@
 # **Mostly they tie or lead**, but one of the two walks does all the work.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
-protocol = "standard"  # or authors, for the chart
+protocol = "authors"  # or standard, for the chart
+records = None  # a folder of your own records, to show beside the book's
 
 # %% tags=["remove-cell"]
 import pandas as pd
@@ -14,6 +15,7 @@ import pandas as pd
 from cwlib.book import check_parameters, display, results
 
 check_parameters(In)
+results.include(records)
 
 # %% tags=["remove-cell", "nbval-check-output"]
 claimed = results.reported_by_dataset("Table 3", "FG-ARI")
@@ -31,8 +33,8 @@ claimed = results.reported_by_dataset("Table A1", "FG-ARI")
 display.table("reported-a1", claimed.rename(columns={"Method": "Backbone"}))
 
 # %% tags=["remove-cell"]
-shown = rows[rows["Protocol"] == protocol]
-shown = shown[shown["trained on"] == shown.groupby("dataset")["trained on"].transform("max")]
+shown = results.own("ablation-voc", "ablation-coco").rename(columns={"recipe": "Variant"})
+shown = shown[shown["Protocol"] == protocol]
 names = pd.Index(sorted(shown["Variant"].unique(), key=lambda name: order.get(name, 99)))
 fig, axes = display.chart(0.24 * len(names) + 1, ncols=2, sharey=True)
 for axis, metric in zip(
@@ -51,6 +53,7 @@ fig.legend(handles=axes[0].lines[:-1], loc="outside upper right", ncols=2, frame
 display.figure("changes", fig)
 
 # %% [markdown]
+# (table-3)=
 # ## One change at a time
 #
 # {doc}`../experiments/ablation` changes one setting of the released recipe in each run. Our runs are
@@ -80,6 +83,7 @@ display.figure("changes", fig)
 # ```
 # :::
 #
+# (table-a1)=
 # ## Training the backbone too
 #
 # The paper's Table A1 tries three ways, and {doc}`../experiments/finetune` repeats them: at the head's

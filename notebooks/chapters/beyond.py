@@ -13,6 +13,7 @@
 dataset = None  # voc, coco or scenes draws the galleries from that dataset
 data = None  # the data root
 device = "cpu"
+records = None  # a folder of your own records, to show beside the book's
 
 # %% tags=["remove-cell"]
 import pandas as pd
@@ -24,6 +25,7 @@ from cwlib.book.photos import examples
 from cwlib.images import View
 
 check_parameters(In)
+results.include(records)
 torch.set_grad_enabled(False)
 segmenter = Segmenter(device=device, precision="float32")
 
@@ -53,8 +55,8 @@ show("failures", "coffee rocket grass")
 # a difference of a point or two may be noise.
 
 # %% tags=["remove-cell", "nbval-check-output"]
-start = results.first_run("discovery").query("Protocol == 'standard' and Method == 'Cyclic Walks'")
-rungs = results.scores("ladder").drop_duplicates(["recipe", "Method"]).sort_values("recipe")
+start = results.own("discovery-coarse").query("Protocol == 'standard' and Method == 'Cyclic Walks'")
+rungs = results.own("ladder")
 ladder = pd.concat(
     [start[:1].assign(recipe="0. The paper's recipe"), rungs.query("Method == 'Slots'")]
 )
@@ -164,8 +166,10 @@ print(f"mean overlap {overlap.mean():.3f}")
 # ## Results
 
 # %% tags=["remove-cell", "nbval-check-output"]
-rows = results.first_run("default")
-for number, (_, part) in enumerate(list(rows.groupby("Images", sort=False))[:2]):
+own = results.own("default")
+rows = own[own["Protocol"] == "standard"]
+for number, split in enumerate(["voc:val", "coco:val"]):
+    part = rows[rows["split"] == split]
     part = part.sort_values("Method", key=lambda m: m.str[0].map("OFR".index), kind="stable")
     scores = results.over_seeds(part, ["Method"], ["FG-ARI", "mBO-i", "mBO-c", "mIoU"])
     display.table(f"results-{number}", scores)
@@ -175,18 +179,29 @@ subsets = subsets.sort_values("Images", ascending=False, kind="stable")
 display.table(
     "subsets", results.over_seeds(subsets, ["Images", "Method"], ["FG-ARI", "mBO-i", "mIoU"])
 )
-semantic = results.first_run("default", "semantic")
+semantic = results.own("default", task="semantic")
 semantic = semantic.replace({"walks": "Walks across the collection", "kmeans": "k-means (A3.2)"})
 display.table(
     "semantic", results.over_seeds(semantic, ["Images", "Method"], ["mIoU", "Pixel accuracy"])
 )
+few = own[(own["Method"] == "Few objects") & own["split"].str.endswith(":val")]
+few = few.sort_values("Images", ascending=False, kind="stable")
 reported = results.reported_by_score("Discovery").astype({"Masks": int})
 reported = reported.sort_values("Dataset", ascending=False, kind="stable")
-order = ["Method", "Dataset", "Masks", "FG-ARI", "mBO-i", "mBO-c", "Semantic mIoU", "Source"]
-display.table("published", reported[order])
-timed = results.load("default", "training")[0]
+columns = ["FG-ARI", "mBO-i", "mBO-c"]
+for protocol in ("standard", "spot"):
+    part = few[few["Protocol"] == protocol]
+    display.table(f"few-{protocol}", results.over_seeds(part, ["Images"], columns))
+    part = reported[reported["Protocol"] == protocol]
+    display.table(f"published-{protocol}", part[["Method", "Dataset", *columns, "Masks", "Source"]])
+others = results.scores("default").query("Method == 'Objects' and not outdated")
+others = others[~others["run"].isin(own["run"]) | ~others["test"].isin(own["test"])]
+display.measured("others", others, ["Method"], columns)
+gaps = few[few["dataset"] == "VOC"].groupby("Protocol")["mBO-i"].mean()
+display.numbers(rim=gaps["standard"] - gaps["spot"])
+timed = results.curve("default", rows["checkpoint"].iloc[0])
 display.numbers(
-    about=rows["about"].iloc[0],
+    about=results.about(rows),
     seeds=rows["seed"].nunique(),
     minutes=timed["training_seconds"] / 60,
     hardware="{threads} of the {cores} cores of an {device}".format(**timed["hardware"]),
@@ -215,8 +230,36 @@ display.numbers(
 # ```
 # :::
 #
-# :::{table} **Reported** by others, on the full validation sets. Cyclic Walks and its DINOSAUR use the authors' protocol; SPOT {cite:p}`kakogeorgiou2024` and CODA {cite:p}`nguyen2026`, which decodes with Stable Diffusion, are close to the standard one.
-# ```{glue:md} published
+# ```{glue:md} others
+# :format: myst
+# ```
+#
+# ## Beside published scores
+#
+# Published scores follow {doc}`two protocols <../protocols>`. SPOT {cite:p}`kakogeorgiou2024` counts VOC's
+# unlabelled rim as background, which lowers our own mBO-i there by {glue:text}`rim` points, and it keeps COCO's crowds.
+# So each is set only beside *few objects* under its own rule.
+#
+# :::{table} **Measured** under the `spot` protocol.
+# ```{glue:md} few-spot
+# :format: myst
+# ```
+# :::
+#
+# :::{table} **Reported** under it, on the full validation sets, with DINO ViT-B/16.
+# ```{glue:md} published-spot
+# :format: myst
+# ```
+# :::
+#
+# :::{table} **Measured** under the `standard` protocol.
+# ```{glue:md} few-standard
+# :format: myst
+# ```
+# :::
+#
+# :::{table} **Reported** with that protocol's labels, on the full validation sets. CODA {cite:p}`nguyen2026` decodes with Stable Diffusion, and FT-DINOSAUR fine-tunes DINOv2 ViT-B/14.
+# ```{glue:md} published-standard
 # :format: myst
 # ```
 # :::
@@ -224,7 +267,9 @@ display.numbers(
 # Compare these with care. Our images are subsets, and the COCO one is not a random sample. Our
 # backbone is DINOv2, we refine edges, and we did not run the other methods ourselves.
 #
-# Are the paper's two limitations gone? Two subsets of the VOC images put them to the test.
+# ## The paper's two limitations
+#
+# Are they gone? Two subsets of the VOC images put them to the test.
 #
 # :::{table} **Measured** on images with a single object, and on those where two objects of one class touch.
 # ```{glue:md} subsets

@@ -12,10 +12,9 @@ data = None  # the data root
 images = 12  # how many of its images the galleries choose from
 model_files = {}  # by name, the experiment's models; empty is the paper's recipe as run here
 device = "cpu"
+records = None  # a folder of your own records, to show beside the book's
 
 # %% tags=["remove-cell"]
-import pandas as pd
-
 from cwlib import datasets
 from cwlib.backbone import Backbone
 from cwlib.book import ROOT, check_parameters, display, galleries, results
@@ -23,6 +22,7 @@ from cwlib.book.photos import examples
 from cwlib.slot_method import SlotMethod
 
 check_parameters(In)
+results.include(records)
 chains = {
     "Slot Attention": ["Pixels", "*CNN", "*Slots", "*Broadcast\ndecoder", "=The pixels"],
     "SLATE": ["Pixels", "*Discrete\nVAE", "*Slots", "*Transformer", "=The VAE's\ntokens"],
@@ -39,6 +39,9 @@ chains = {
 display.figure("methods", display.flow(chains))
 
 # %% [markdown]
+# (figure-1)=
+# ## Five methods
+#
 # ```{glue:figure} methods
 # :alt: Five chains of boxes. The four baselines end in a decoder and something to rebuild, and Cyclic Walks ends at its slots.
 #
@@ -56,60 +59,36 @@ display.figure("methods", display.flow(chains))
 
 # %% tags=["remove-cell", "nbval-check-output"]
 rows = results.scores("comparison")
-rows["Method"] = rows["recipe"].map(results.METHODS).fillna(rows["Method"])
-curves = (
-    pd.DataFrame(results.load("comparison", "training")).drop_duplicates("run").set_index("run")
-)
-rows["Seconds"] = rows["checkpoint"].map(curves["training_seconds"]).where(rows["Budget"].notna())
+rows = results.named(rows.assign(Learned=results.learned(rows)))
 final = results.last_stage(rows)
-columns = ["FG-ARI", "mBO-i", "mBO-c", "mBO"]
-scenes = final[final["dataset"] == "scenes"]
-losses = scenes["checkpoint"].map(curves["losses"]).where(scenes["Budget"].notna())
-fell = losses.map(
-    lambda by_step: 100 * (1 - [*by_step.values()][-1] / next(iter(by_step.values()))), "ignore"
+final = final.assign(
+    Learned=final["Learned"].map({True: "yes", False: "no"}).where(final["Budget"].notna())
 )
-display.measured(
-    "scenes",
-    scenes.assign(**{"Loss fell, %": fell}),
-    ["Method"],
-    ["Loss fell, %", "FG-ARI", "mBO-i"],
-)
-display.measured("real", final[final["dataset"] != "scenes"], ["Method"], columns)
+scenes = final["dataset"] == "scenes"
+display.measured("scenes", final[scenes], ["Method", "Learned"], ["FG-ARI", "mBO-i"])
+display.measured("real", final[~scenes], ["Method", "Learned"], ["FG-ARI", "mBO-i", "mBO-c", "mBO"])
+display.numbers(margin=results.LEARNED)
 for item in ("A2", "A3"):
     display.table(item, results.reported_by_dataset(f"Table {item}", "FG-ARI"))
 
 # %% tags=["remove-cell"]
-real = final[(final["dataset"] != "scenes") & (final["Protocol"] == "standard")]
-largest = real[real["trained on"] == real.groupby("dataset")["trained on"].transform("max")]
-order = list(real["Method"].unique())
-colours = {name: f"C{number}" for number, name in enumerate(results.METHODS.values())}
-panels = largest.groupby("Images", sort=False)
-fig, axes = display.chart(2.3 * len(panels), nrows=len(panels), ncols=2, sharey=True, squeeze=False)
-for line, (name, part) in zip(axes, panels, strict=True):
-    for axis, metric in zip(line, ["FG-ARI", "mBO-i"], strict=True):
-        values = part.groupby("Method")[metric].mean().reindex(order)
-        bars = axis.barh(order, values.fillna(0), color=[colours.get(m, "0.6") for m in order])
-        axis.bar_label(
-            bars, values.map("{:.1f}".format).replace("nan", "not run"), padding=2, size=9
-        )
-        axis.set(xlabel=f"{metric} on {name}", xlim=(0, 1.25 * largest[metric].max()))
-axes[0, 0].invert_yaxis()
-display.figure("bars", fig)
-
-voc = rows[(rows["dataset"] == "VOC") & (rows["Protocol"] == "standard") & rows["Budget"].notna()]
-voc = voc[voc["trained on"] == voc["trained on"].max()]
+own = results.own("comparison-voc")
+own = results.named(own[results.learned(own) & (own["Protocol"] == "standard")])
+trained = own[own["Budget"].notna()].copy()
+seconds = [results.curve("comparison", name)["training_seconds"] for name in trained["checkpoint"]]
+trained["Seconds of training"] = seconds
 fig, axes = display.chart(4.6, nrows=2, ncols=2, sharex="col", sharey="row")
-for (method, part), marker in zip(voc.groupby("Method", sort=False), "osD^vP", strict=False):
-    means = part.groupby("steps")[["Seconds", "FG-ARI", "mBO-i"]].mean().reset_index()
-    for line, metric in zip(axes, ["mBO-i", "FG-ARI"], strict=True):
-        for axis, along in zip(line, ["steps", "Seconds"], strict=True):
-            axis.semilogx(
-                means[along], means[metric], marker=marker, c=colours[method], label=method
-            )
-        line[0].set_ylabel(metric)
-axes[1, 0].set_xlabel("Steps")
-axes[1, 1].set_xlabel("Seconds of training")
-fig.legend(handles=axes[0, 0].lines, loc="outside upper center", ncols=3, frameon=False)
+for line, metric in zip(axes, ["mBO-i", "FG-ARI"], strict=True):
+    for axis, along in zip(line, ["views seen", "Seconds of training"], strict=True):
+        for (method, part), marker in zip(trained.groupby("Method"), "osD^vP", strict=False):
+            axis.semilogx(part[along], part[metric], marker=marker, label=method)
+        for (method, part), style in zip(
+            own[own["Budget"].isna()].groupby("Method"), [":", "--"], strict=True
+        ):
+            axis.axhline(part[metric].mean(), color="0.4", ls=style, label=method)
+        axis.set_xlabel(along.capitalize() if metric == "FG-ARI" else "")
+    line[0].set_ylabel(metric)
+fig.legend(handles=axes[0, 0].lines, loc="outside upper center", ncols=4, frameon=False)
 display.figure("convergence", fig)
 
 # %% [markdown]
@@ -120,13 +99,8 @@ display.figure("convergence", fig)
 # Every loss falls. DINOSAUR's MLP has begun to rebuild the features but not yet to divide them, and the
 # others have begun to part the shapes from the ground or from each other.
 #
+# (figure-4)=
 # ## Photographs
-#
-# ```{glue:figure} bars
-# :alt: Bar charts of FG-ARI and mBO-i for each method on VOC and COCO.
-#
-# The paper's Figure 4, with mBO-i beside it. The tables below give each method's budget.
-# ```
 #
 # ```{glue:md} real
 # :format: myst
@@ -154,6 +128,7 @@ display.figure("convergence", fig)
 # agrees, in mBO-i. But its masks are walks on DINO's own features, and it ends little above k-means on those.
 # A high FG-ARI early on means only that a method has not yet left the single segment.
 #
+# (figure-3b)=
 # ## Successes, failures and instances
 
 # %% tags=["hide-input", "remove-output"]

@@ -11,8 +11,10 @@ dataset = None  # voc, coco or scenes draws the gallery from that dataset
 data = None  # the data root
 model_file = None  # a model that the experiment wrote; None is the one measured here
 device = "cpu"
+records = None  # a folder of your own records, to show beside the book's
 
 # %% tags=["remove-cell"]
+import pandas as pd
 import torch
 from PIL import Image
 
@@ -21,30 +23,36 @@ from cwlib.baselines import kmeans_masks
 from cwlib.book import ROOT, check_parameters, display, results
 from cwlib.book.photos import examples
 from cwlib.images import View
+from cwlib.inference.results import overlay
 from cwlib.masks import to_labels
-from cwlib.result import overlay
 
 check_parameters(In)
+results.include(records)
 
 # %% tags=["remove-cell", "nbval-check-output"]
-stages = results.scores("discovery")
-rows = results.last_stage(stages).copy()
-runs = rows.groupby("run", sort=False).agg(Settings=("about", "first"), Seeds=("seed", "nunique"))
-runs["Run"] = range(1, len(runs) + 1)
-display.table("runs", runs[["Run", "Settings", "Seeds"]])
-rows["Run"] = rows["run"].map(runs["Run"])
-columns = {"standard": ["FG-ARI", "mBO-i", "mBO-c", "mIoU"], "authors": ["FG-ARI", "mBO", "mIoU"]}
-for protocol, names in columns.items():
-    chosen = rows[rows["Protocol"] == protocol]
-    display.table(protocol, results.over_seeds(chosen, ["Run", "Images", "Method"], names))
+stages = results.named(results.scores("discovery"))
+stages = stages.sort_values(
+    "Method", key=lambda names: names.str[0].map("CkO".index), kind="stable"
+)
+scores = ["FG-ARI", "mBO-i", "mBO-c", "mBO", "mIoU"]
+display.measured("scores", results.last_stage(stages), ["Method"], scores)
 
-stages = stages[stages["Method"] == "Cyclic Walks"]
-stages = stages[stages.groupby("series")["steps"].transform("nunique") > 1].sort_values("steps")
-display.measured("stages", stages, ["Method"], ["FG-ARI", "mBO-i", "mBO"])
+watched = stages[stages["Budget"].notna() & (stages["Protocol"] == "authors")]
+watched = watched[watched.groupby("series")["steps"].transform("nunique") > 1]
+ends = {"Last": "steps", "Best, chosen on the test split": "FG-ARI"}
+each_seed = watched.groupby(["series", "Images", "seed"])
+kept = [watched.loc[each_seed[by].idxmax()].assign(Checkpoint=name) for name, by in ends.items()]
+kept = pd.concat(kept).assign(Step=lambda rows: rows["steps"], run=lambda rows: rows["series"])
+kept["Budget"] = kept.groupby("series")["Budget"].transform("first")
+display.measured("checkpoints", kept, ["Method", "Checkpoint"], ["FG-ARI", "mBO", "Step"])
 
-reported = results.reported_by_score("Discovery").query("Dataset == 'VOC' and Masks == 4")
+reported = results.reported_by_score("Discovery").query(
+    "Dataset == 'VOC' and Protocol == 'authors'"
+)
 display.table("reported", reported[["Method", "FG-ARI", "Source"]])
-first = results.first_run("discovery").groupby(["Protocol", "Method"])["FG-ARI"].mean()
+own = results.named(results.own("discovery-coarse"))
+first = own.groupby(["Protocol", "Method"])["FG-ARI"].mean()
+assert first["authors", "Cyclic Walks"] < first["authors", "k-means"] < reported["FG-ARI"].iloc[0]
 display.numbers(
     claimed=reported["FG-ARI"].iloc[0],
     measured=first["authors", "Cyclic Walks"],
@@ -56,22 +64,20 @@ display.numbers(
 # ## The run
 #
 # {doc}`../experiments/discovery` trains the authors' released settings for PASCAL VOC
-# {cite:p}`everingham2010`, without any tuning, and scores the last step. Our run 1 is smaller than
-# theirs in four ways:
+# {cite:p}`everingham2010`, without any tuning. The text describes the run `discovery-coarse`, which
+# departs from theirs in five ways:
 #
 # - DINO ViT-S/16 at 448 pixels stands in for ViT-S/8 at 224. Both give 784 patches.
 # - It trains on 1,200 photographs from VOC 2007 and 205 from VOC 2012 `train`, not on `trainaug`'s
 #   10,582, and sees two fixed random views of each.
-# - It stops inside the warm-up of a 250,000-step schedule. The paper says that the best score comes
-#   within 10,000 steps.
 # - It is scored on the 217 images of `val` that date from 2007, not on all 1,449.
+# - It stops at step 2,000, inside the warm-up. The paper says that the best score comes within 10,000.
+# - It starts from PyTorch's default weights, and is tested on 28 by 28 patches, not 40 by 40.
 #
-# :::{table} The runs on record.
-# ```{glue:md} runs
-# :format: myst
-# ```
-# :::
+# `make experiments ONLY=discovery-voc` removes the last two, and scores the run along the way. It has
+# not been run.
 #
+# (voc-scores)=
 # ## Scores
 #
 # FG-ARI asks whether pairs of object pixels are grouped as the truth groups them. mBO gives each
@@ -84,24 +90,16 @@ display.numbers(
 # ```
 # :::
 #
-# :::{table} **Measured** under the authors' protocol.
-# ```{glue:md} authors
+# ```{glue:md} scores
 # :format: myst
 # ```
-# :::
 #
-# :::{table} **Measured** under the standard protocol.
-# ```{glue:md} standard
-# :format: myst
-# ```
-# :::
-#
-# ```{glue:md} stages
+# ```{glue:md} checkpoints
 # :format: myst
 # ```
 #
 # Under the authors' own protocol we measure an FG-ARI of {glue:text}`measured`, where they report
-# {glue:text}`claimed` and k-means gets {glue:text}`kmeans`. We do not know which of the four
+# {glue:text}`claimed` and k-means gets {glue:text}`kmeans`. We do not know which of the five
 # differences explains the gap, so this is a failure to reproduce at our scale and not a refutation.
 # {doc}`../running` has the command for the full run, which we have not made.
 #
@@ -110,7 +108,7 @@ display.numbers(
 # FG-ARI without mBO.
 
 # %% tags=["remove-cell"]
-curve = results.load("discovery", "training")[0]["losses"]
+curve = results.curve("discovery", own["checkpoint"].iloc[0])["losses"]
 fig, axis = display.chart(2.4)
 axis.plot([int(step) for step in curve], list(curve.values()))
 axis.set(xlabel="Step", ylabel="Loss")
@@ -118,9 +116,9 @@ display.figure("curve", fig)
 
 # %% [markdown]
 # ```{glue:figure} curve
-# :alt: The training loss of run 1, which falls ever more slowly.
+# :alt: The training loss, which falls ever more slowly.
 #
-# The loss in run 1. It is still falling when the run stops.
+# The loss in the short run. It is still falling when the run stops.
 # ```
 #
 # ## What the slots see
@@ -147,7 +145,7 @@ print(f"{torch.stack(decided).mean():.3f}")
 # ```{glue:figure} slots
 # :alt: Five photographs, each with four slot heat maps, the resulting masks, and those of k-means.
 #
-# The model of run 1 on photographs that it has not seen: each slot's chance $M_{x,\hat s}$ from 0
+# The short run's model on photographs that it has not seen: each slot's chance $M_{x,\hat s}$ from 0
 # (black) to 1 (light), their argmax, and k-means for comparison.
 # ```
 #

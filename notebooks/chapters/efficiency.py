@@ -15,14 +15,16 @@
 
 # %% tags=["parameters", "remove-cell"]
 rate = "images a second"  # the unit in which more is better
+records = None  # a folder of your own records, to show beside the book's
 
 # %% tags=["remove-cell"]
 import pandas as pd
 
 from cwlib.book import check_parameters, display, results
-from cwlib.devices import SPEED_UPS
+from cwlib.runtime.devices import SPEED_UPS
 
 check_parameters(In)
+results.include(records)
 
 # %% tags=["remove-cell", "nbval-check-output"]
 rows = results.timings("methods")
@@ -69,6 +71,9 @@ beside_plain(
     "commands",
     "interfaces",
 )
+beside_plain(
+    "losses", "With its gradients, for 4 slots and DINO's features at 784 patches.", "losses"
+)
 beside_plain("helpers", "The plain solver is SciPy's, one image at a time.", "scoring", "solver")
 
 if (rows := results.timings("speed-ups")).empty:
@@ -94,6 +99,7 @@ display.numbers(inputs=" and ".join(rows["Input"].unique()))
 display.table("precisions", rows.drop(columns="Input"))
 
 # %% [markdown]
+# (table-4)=
 # ## The five methods
 #
 # ```{glue:md} table-4
@@ -128,7 +134,7 @@ display.table("precisions", rows.drop(columns="Input"))
 # ```
 #
 # In float32, over half of a cached step is four matrix products for each patch, which run near the
-# processor's limit. cwlib also has glibc keep freed memory during training, in place of
+# processor's limit. The command and the notebooks also have glibc keep freed memory during training, in place of
 # faulting it in again. One row shows how much that alone gives the plain step. Page faults also make the
 # times of small batches vary from run to run.
 #
@@ -143,6 +149,13 @@ display.table("precisions", rows.drop(columns="Input"))
 # 8, since the plain step's time is measured at that size.
 #
 # ```{glue:md} memory
+# :format: myst
+# ```
+#
+# Each stored form stays only while it is 1.3 times as fast as the tiled loss. The Triton kernel has not been timed
+# against it, and the plain form is the reference that tests compare with.
+#
+# ```{glue:md} losses
 # :format: myst
 # ```
 #
@@ -187,8 +200,8 @@ display.table("precisions", rows.drop(columns="Input"))
 # (precisions)=
 # ## Does bfloat16 change the scores?
 #
-# The other chapters' scores are in float32. These runs were repeated in bfloat16 with the same seeds, from
-# pixels through training to scores, on the newer CPU and with a later release.
+# Each record names its precision. These runs were made in both with the same seeds, from pixels through
+# training to scores: in float32 on the older CPU, and in bfloat16 on the newer one with a later release.
 #
 # :::{table} **Measured**, as the mean and standard deviation over seeds. The backbones of Cyclic Walks and of cwlib are {glue:text}`inputs`.
 # ```{glue:md} precisions

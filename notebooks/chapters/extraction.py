@@ -12,6 +12,7 @@ dataset = None  # birds, dogs, cars, flowers or ecssd draws the gallery from tha
 data = None  # the data root
 model_file = None  # a two-slot model; None is the first seed measured here
 device = "cpu"
+records = None  # a folder of your own records, to show beside the book's
 
 # %% tags=["remove-cell"]
 import torch
@@ -23,6 +24,7 @@ from cwlib.book.photos import examples
 from cwlib.images import View
 
 check_parameters(In)
+results.include(records)
 model = CyclicWalks.load(model_file or ROOT / "book/models/two-slots.safetensors")
 backbone = Backbone.of(model.settings, device=device, precision="float32")
 samples = examples("flower coffee chelsea rocket", dataset, data)
@@ -31,22 +33,30 @@ display.figure("slots", galleries.extraction(model.to(backbone.device), backbone
 # %% tags=["remove-cell", "nbval-check-output"]
 masks = model.masks(backbone(View(224).pixels(samples[0].image())[None]))
 print(f"{torch.mean(masks.amax(dim=1)):.2f}")
-rows = results.saliency("extraction").dropna(subset="IoU")
-rows = rows.assign(Slot=rows["Method"], Method=rows["recipe"].replace(results.METHODS))
+rows = results.scores("extraction", "saliency").dropna(subset="IoU")
+names = results.METHODS | {"Untrained": "k-means"}
+rows = rows.assign(Slot=rows["Method"], Method=rows["recipe"].replace(names))
 display.measured("scores", rows, ["Method", "Slot"], ["IoU", "Dice", "IoU, small", "IoU, large"])
 display.table("reported", results.reported_by_dataset("Table 1", "IoU", "Dice"))
 
 # %% [markdown]
+# (figure-3a)=
+# ## Two slots
+#
 # ```{glue:figure} slots
 # :alt: Four photographs, each with the heat maps of two slots and the regions that they cover.
 #
 # The paper's Figures 3a and A2, on other photographs.
 # ```
 #
+# (table-1)=
+# ## Scores
+#
 # The paper scores, on each image, the slot that best overlaps the true mask. That is an *oracle*: it
 # cannot be used on a new photograph. {doc}`../experiments/extraction` also makes a *label-free*
 # choice, the slot to which the backbone's class token attends more. It trains the released settings
-# on DUTS-TR images at 256 patches, with a shortened warm-up.
+# on 80,000 views of DUTS-TR images, with a shortened warm-up. As released, a view is the whole image at 256 patches, with
+# colours from -1 to 1.
 #
 # ```{glue:md} scores
 # :format: myst

@@ -11,6 +11,7 @@
 dataset = None  # ecssd, duts, dut-omron or voc draws the galleries from that dataset
 data = None  # the data root
 device = "cpu"
+records = None  # a folder of your own records, to show beside the book's
 
 # %% tags=["remove-cell"]
 import numpy as np
@@ -24,6 +25,7 @@ from cwlib.images import Whole
 from cwlib.masks import refine
 
 check_parameters(In)
+results.include(records)
 torch.set_grad_enabled(False)
 finder = Finder(device=device, precision="float32")
 
@@ -77,9 +79,10 @@ for name, photos in shown.items():
 # ## Results
 
 # %% tags=["remove-cell", "nbval-check-output"]
-rows = results.saliency("foreground")
+rows = results.saliency(results.own("foreground-seeds", task="saliency"))
 display.measured("seeds", results.each_seed(rows, "cwlib"), ["Seed", "Outcome"], ["IoU", "Area"])
-final = rows[rows["Method"] == "Default"].assign(Method="cwlib")
+every = results.scores("foreground", "saliency").query("Method == 'Default'")
+final = every[every["Budget"].notna()].assign(Method="cwlib")
 columns = ["Acc", "IoU", "IoU, small", "IoU, large", "maxF", "maxF (authors)", "MAE"]
 display.measured("results", final, ["Method"], [*columns, "CorLoc", "CorLoc, own box"])
 first = rows[(rows["seed"] == 0) & ~rows["Images"].str.contains("train")].replace(
@@ -87,12 +90,21 @@ first = rows[(rows["seed"] == 0) & ~rows["Images"].str.contains("train")].replac
 )
 first = first.sort_values("Method", key=lambda names: names.str[0].map("FTER".index), kind="stable")
 display.measured("steps", first, ["Method"], ["IoU", "IoU, small", "IoU, large", "CorLoc"])
-claimed = results.reported("Saliency").set_index(["Method", "Dataset", "Score"])["Value"]
-timed = results.load("foreground", "training")[0]
+whole = every[every["Budget"].isna()]
+shown = ["Acc", "IoU", "IoU (authors)", "maxF", "maxF (authors)", "CorLoc"]
+whole = whole.rename(columns={"recipe": "Model"}).reindex(
+    columns=["run", "Model", "Images", *shown]
+)
+display.table("whole", results.over_seeds(whole, ["Images", "Model"], shown))
+published = results.reported_by_dataset("Saliency", "IoU", "CorLoc")
+display.table("published", published[["Method", "ECSSD IoU", "DUTS-TE IoU", "VOC07 CorLoc"]])
+shipped = results.own("foreground-whole", task="saliency").set_index("dataset")
+best = published.set_index("Method").max()
+timed = results.curve("foreground", rows["checkpoint"].iloc[0])
 display.numbers(
-    solver=claimed["PEEKABOO + solver", "ECSSD", "IoU"],
-    best=claimed["SelfMask + solver", "ECSSD", "IoU"],
-    corloc=claimed["PEEKABOO", "VOC12", "CorLoc"],
+    ecssd=shipped.loc["ECSSD", "IoU (authors)"] - best["ECSSD IoU"],
+    duts=shipped.loc["DUTS-TE", "IoU (authors)"] - best["DUTS-TE IoU"],
+    voc=shipped.loc["VOC07", "CorLoc"] - best["VOC07 CorLoc"],
     seconds=f"{timed['training_seconds']:.0f}",
 )
 
@@ -110,19 +122,35 @@ display.numbers(
 # :format: myst
 # ```
 #
-# On the same 1,000 images of ECSSD, PEEKABOO **reports** an IoU of {glue:text}`solver` with its solver
-# and SelfMask {glue:text}`best`. Part of the gain is the backbone: theirs is DINO ViT-S/8.
-#
-# PEEKABOO **reports** a CorLoc of {glue:text}`corloc` on all of VOC12, which our subset does not stand
-# for exactly. With so few images the figure has a standard error of about three points, and on the
-# tuning images of VOC `train` it is lower. Read it as about level. *CorLoc* boxes the mask's largest piece, as the papers do. *Own box* is the
-# one that {func}`cwlib.foreground` returns.
+# *CorLoc* boxes the mask's largest piece, as the papers do. *Own box* is the one that
+# {func}`cwlib.foreground` returns. With 217 images, CorLoc has a standard error of about three points.
 #
 # Each stage earns its place:
 #
 # ```{glue:md} steps
 # :format: myst
 # ```
+#
+# ## On whole test sets
+#
+# The model that ships was scored once on all of ECSSD, DUTS-TE and VOC 2007 `trainval`. It was neither trained nor
+# tuned on an image of DUTS-TE. Of VOC07's 5,011, it was trained on the 205 that are also in VOC 2012 `train`, and their
+# labels helped to choose its settings. *IoU (authors)* counts only the pure white of a grey truth mask, as FOUND's and
+# PEEKABOO's code does, so it is the one to compare.
+#
+# :::{table} **Measured** under the native protocol, with DINOv2 ViT-S/14 at 1,024 patches.
+# ```{glue:md} whole
+# :format: myst
+# ```
+# :::
+#
+# :::{table} **Reported** on the same images, with DINO backbones: by PEEKABOO's slides, and in the last row by FOUND's paper.
+# ```{glue:md} published
+# :format: myst
+# ```
+# :::
+#
+# GAPS
 #
 # ## Failures
 

@@ -36,19 +36,21 @@ display.walk_figure("walk", shown, temperature=0.08)
 
 # %% tags=["remove-cell", "nbval-check-output"]
 print([f"{cosines.amax(dim=0).mean():.2f}" for _, cosines in shown.values()])
-paper = results.first_run("discovery").query("Protocol == 'standard'").set_index("Method")
-ours = results.first_run("default")
-ours = ours[(ours["Images"] == paper["Images"].iloc[0]) & (ours["Method"] == "Few objects")]
-released = results.each_seed(results.at_book_scale(results.saliency("peekaboo")), "PEEKABOO")
+paper = results.own("discovery-coarse").query("Protocol == 'standard'").set_index("Method")
+ours = results.own("default").query("Protocol == 'standard' and Method == 'Few objects'")
+ours = ours[ours["Images"] == paper["Images"].iloc[0]]
+released, salient = (
+    results.saliency(results.own(name, task="saliency"))
+    for name in ("peekaboo-variants", "foreground-seeds")
+)
+released = results.each_seed(released, "PEEKABOO")
 display.numbers(
     images=paper["Images"].iloc[0],
     paper=paper.loc["Cyclic Walks", "mBO-i"],
     kmeans=paper.loc["k-means", "mBO-i"],
     ours=ours["mBO-i"].mean(),
     worked=f"{(released['Outcome'] == 'Found').sum()} of {len(released)}",
-    iou=results.each_seed(results.at_book_scale(results.saliency("foreground")), "cwlib")[
-        "IoU"
-    ].mean(),
+    iou=results.each_seed(salient, "cwlib")["IoU"].mean(),
     reported=results.reported_by_dataset("Saliency", "IoU").set_index("Method")["ECSSD"][
         "PEEKABOO"
     ],
@@ -85,6 +87,7 @@ display.numbers(
 # | see what reproduced | {doc}`../status`, then {doc}`discovery` and {doc}`peekaboo` |
 # | see what beats them, and where that fails | {doc}`beyond`, {doc}`foreground`, {doc}`efficiency` |
 # | segment your own photographs | {doc}`photos`, {doc}`../command` |
+# | try a method of your own | {doc}`own` |
 # | rerun anything at full size | {doc}`../running` |
 #
 # Every chapter is a notebook that the tests run again. Measured scores come from stored records,

@@ -4,30 +4,33 @@
 # Can one linear layer learn to find the salient object from nothing but its own guesses, and does
 # hiding parts of the image help it?
 #
-# **Sometimes, and hiding did not help.** The released recipe found the object on three seeds of five. It
+# **Sometimes, and hiding did not help its masks.** The released recipe found the object on three seeds of five. It
 # inverted on one and collapsed on another.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 dataset = None  # ecssd, duts or dut-omron draws the comparison from that dataset
 data = None  # the data root
 device = "cpu"
+records = None  # a folder of your own records, to show beside the book's
 
 # %% tags=["remove-cell"]
 import pandas as pd
 import torch
+from torch.nn.functional import interpolate
 
-from cwlib import Finder, holes, peekaboo, preset
+from cwlib import Finder, peekaboo, preset
 from cwlib.backbone import Backbone
 from cwlib.bilateral import BilateralSolver
 from cwlib.book import ROOT, check_parameters, display, results
 from cwlib.book.photos import examples, photo
-from cwlib.holes import Hidden, Squashed
 from cwlib.images import Whole
-from cwlib.peekaboo import Peekaboo
+from cwlib.peekaboo import Peekaboo, holes
+from cwlib.peekaboo.holes import Hidden, Squashed
 
 check_parameters(In)
+results.include(records)
 files = {"FOUND": "found", "PEEKABOO,\nFOUND's start": "peekaboo-found-start"}
-files |= {f"PEEKABOO,\nseed {seed}": f"peekaboo-seed-{seed}" for seed in (1, 0)}
+files |= {f"PEEKABOO,\nseed {seed}": f"peekaboo-seed-{seed}" for seed in (3, 0)}
 heads = {
     name: Peekaboo.load(ROOT / f"book/models/{file}.safetensors") for name, file in files.items()
 }
@@ -57,6 +60,7 @@ for row, kind in zip(rows, holes.SHARES, strict=True):
 display.figure("holes", display.gallery(rows, labels=["Light", "Heavy"]))
 
 # %% [markdown]
+# (peekaboo-figure-1)=
 # ## The method
 #
 # ```{glue:figure} method
@@ -80,14 +84,14 @@ image = photo("flower").image()
 seen = backbone.look(Squashed(448).pixels(image)[None], ["keys", "heads"])
 guide = torch.tensor(Squashed(224).pixels(image), device=backbone.device)[None]
 solver, guess = BilateralSolver(guide), peekaboo.found_seed(seen["keys"], seen["heads"])
-large = guess.repeat_interleave(8, dim=1).repeat_interleave(8, dim=2)
+large = interpolate(guess[None].float(), scale_factor=8, mode="bilinear")[0]
 stages = [guide, large, solver(large), peekaboo.solve(large, solver), peekaboo.zeta(guess, solver)]
-titles = ["Guide", "Patch mask", "Solved", "Cut and filled", r"$\zeta$"]
+titles = ["Guide", "Enlarged mask", "Solved", "Cut and filled", r"$\zeta$"]
 display.figure("zeta", display.gallery([[stage[0] for stage in stages]], titles))
 
 # %% [markdown]
 # ```{glue:figure} zeta
-# :alt: A flower, a blocky mask of it, and that mask smoothed, cut and shrunk again.
+# :alt: A flower, a coarse mask of it, and that mask smoothed, cut and shrunk again.
 #
 # The stages of $\zeta$.
 # ```
@@ -115,16 +119,18 @@ for name, term in model.terms(seen["keys"], seen["heads"], guide, hidden).items(
 #
 # ## What happens
 #
-# {doc}`../experiments/peekaboo` is smaller than the released run, which takes 500 steps of 50 on the
-# 10,553 images of DUTS-TR {cite:p}`wang2017`. Ours sees one fixed view of each image and one pattern
-# of holes. DINO ViT-S/16 at 448 pixels stands in for ViT-S/8 at 224. At test time it gets 784
-# patches, where the authors' gets about 1,900.
+# The released run takes 500 steps of 50 on the 10,553 images of DUTS-TR {cite:p}`wang2017`, and tests at
+# each image's own size, about 1,900 patches. `peekaboo-released` and `peekaboo-found` do so, and have not
+# been run. The text describes `peekaboo-variants`, which is {doc}`smaller <../experiments/peekaboo>` and tests at 784
+# patches. It sees one fixed view of each image and one pattern of holes, and DINO ViT-S/16 at 448 pixels stands in
+# for ViT-S/8 at 224.
 
 # %% tags=["remove-cell", "nbval-check-output"]
-everything = results.saliency("peekaboo")
+everything = results.saliency(results.scores("peekaboo", "saliency"))
 everything = everything.sort_values(["dataset", "recipe"], ascending=[True, False], kind="stable")
-rows = results.at_book_scale(everything)
+rows = results.saliency(results.own("peekaboo-variants", task="saliency"))
 rows = rows[(rows["dataset"] == "ECSSD") & (rows["Method"] == "Head")]
+rows = rows.sort_values("recipe", ascending=False, kind="stable")
 display.measured(
     "seeds", results.each_seed(everything, "PEEKABOO"), ["Seed", "Outcome"], ["IoU", "Area"]
 )
@@ -135,7 +141,17 @@ display.measured(
     ["Variant"],
     ["IoU", "maxF", "MAE", "Area"],
 )
-print(rows.groupby(["recipe", "Outcome"]).size()["Random start, as released"].to_dict())
+outcomes, iou = rows.groupby(["recipe", "Outcome"]).size(), rows.groupby("recipe")["IoU"].mean()
+assert outcomes["Random start, as released"].to_dict() == {
+    "Collapsed": 1,
+    "Found": 3,
+    "Inverted": 1,
+}
+assert rows.loc[rows["recipe"].str.startswith("FOUND"), "Outcome"].eq("Found").all()
+guessed = iou.filter(like="FOUND").rename(lambda name: name.partition(", ")[2])
+assert guessed["soft consistency"] < guessed["as released"] < guessed["no hidden branch"] - 2
+assert abs(guessed["light holes"] - guessed["no hidden branch"]) < 1
+assert outcomes["Random start, soft consistency"]["Found"] < 3
 
 # %% tags=["remove-cell"]
 fig, axis = display.chart(3.0)
@@ -169,12 +185,13 @@ display.figure("spread", fig)
 # ```
 #
 # - **The start decides.** From FOUND's first guess, no seed of any variant fails.
-# - **Hiding does not help here.** From that start, light holes do better than heavy ones, and no
-#   holes better still. With holes the head marks less of each object, though its CorLoc below is the
-#   same. Fresh holes on every step, as released, might differ.
+# - **Hiding does not help the masks here.** From that start, heavy holes cost IoU, since the head marks less of each
+#   object, and light ones change nothing. Heavy holes do raise CorLoc below by a few points, which is the direction of
+#   the authors' figures. Fresh holes on every step, as released, might differ.
 # - **A consistency term with a gradient is worse.** Two branches agree most easily by marking nothing,
-#   and from a random start every seed then fails.
+#   and from a random start more seeds then fail.
 #
+# (saliency-scores)=
 # ## Against the other methods
 #
 # LOST {cite:p}`simeoni2021` and TokenCut {cite:p}`wang2022` need no training. All methods here share
@@ -182,9 +199,9 @@ display.figure("spread", fig)
 
 # %% tags=["remove-cell", "nbval-check-output"]
 named = everything.dropna(subset="Name").drop(columns="Method").rename(columns={"Name": "Method"})
-two = results.saliency("extraction").query("recipe == 'paper' and Method == 'Label-free'")
+two = results.scores("extraction", "saliency").query("recipe == 'paper' and Method == 'Label-free'")
 two = two[two["dataset"].isin(named["dataset"])].assign(Method="Two-slot Cyclic Walks")
-scores = ["Acc", "IoU", "maxF", "maxF (authors)", "MAE", "CorLoc"]
+scores = ["Acc", "IoU", "IoU (authors)", "maxF", "maxF (authors)", "MAE", "CorLoc"]
 display.measured("methods", pd.concat([named, two]), ["Method"], scores)
 display.table("reported", results.reported_by_dataset("Saliency", "IoU", "CorLoc"))
 
@@ -208,14 +225,17 @@ display.figure("side-by-side", display.gallery(rows, ["Image", *heads]))
 # ```
 # :::
 #
-# LOST, TokenCut and FOUND land within about five points of their reported ECSSD IoU, which suggests that the
+# LOST, TokenCut and FOUND land within about three points of their reported ECSSD IoU, which suggests that the
 # stand-in is fair. PEEKABOO's own figure did not reproduce, with either start. Our budget is small, so
 # the released run may fare better, but its loss has the same symmetry at any budget.
+#
+# (peekaboo-figure-2)=
+# ## Side by side
 #
 # ```{glue:figure} side-by-side
 # :alt: Four photographs with the masks of FOUND and of three PEEKABOO runs, the last of which marks the background.
 #
-# The supplement's Figure 2, on other photographs: light is foreground. Seed 1 is the released recipe's best, and seed 0 has inverted.
+# The supplement's Figure 2, on other photographs: light is foreground. Seed 3 is the released recipe's best, and seed 0 has inverted.
 # ```
 #
 # The supplement also discusses cost, which {ref}`the efficiency chapter <saliency-cost>` measures.
@@ -223,4 +243,4 @@ display.figure("side-by-side", display.gallery(rows, ["Image", *heads]))
 # ## What we learned
 #
 # Learning from refined masks works once something has said what the foreground is. In these runs, that
-# first guess matters and the holes do not. {doc}`foreground` starts from a better one.
+# first guess matters far more than the holes. {doc}`foreground` starts from a better one.

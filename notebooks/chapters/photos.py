@@ -27,7 +27,7 @@ photo = samples[0].source
 # %% [markdown]
 # ## One photograph
 #
-# `cwlib.segment(photo)` takes a path, a PIL image or an array. A {class}`~cwlib.Segmenter` does the
+# `cwlib.segment(photo)` takes a path, a PIL image, an array or a (C, H, W) tensor, or a list or batch of them. A {class}`~cwlib.Segmenter` does the
 # same with a model, device and precision of your choice. The result shows itself: the photograph,
 # its regions and its objects.
 

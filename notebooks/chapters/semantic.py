@@ -8,11 +8,13 @@
 
 # %% tags=["parameters", "remove-cell"]
 scores = ["mIoU", "Pixel accuracy"]
+records = None  # a folder of your own records, to show beside the book's
 
 # %% tags=["remove-cell"]
 from cwlib.book import check_parameters, display, results
 
 check_parameters(In)
+results.include(records)
 start = ["Features\nand slots", "Each patch's\nlikeliest slot"]
 chains = {
     "Foreground extraction": [*start, "Two slots:\nkeep one"],
@@ -32,11 +34,17 @@ display.measured("scores", rows, ["Method"], scores)
 display.table("reported", results.reported_by_dataset("Table 2", "mIoU"))
 
 # %% [markdown]
+# (figure-a7)=
+# ## Three tasks
+#
 # ```{glue:figure} uses
 # :alt: Three tasks that start from the same assignment of patches to slots.
 #
 # Three uses of one model, after the paper's Figure A7.
 # ```
+#
+# (table-2)=
+# ## Scores
 #
 # The authors released no code for this task, so {doc}`../experiments/semantic` follows their appendix
 # A3.2. Labels are used only to match clusters to classes. The *k-means* rows put each image's own

@@ -29,14 +29,16 @@ from cwlib import CyclicWalks, datasets, preset, protocols, train
 from cwlib.backbone import Backbone
 from cwlib.baselines import kmeans_masks
 from cwlib.book import check_parameters, display
+from cwlib.inference.results import overlay
 from cwlib.masks import to_labels
-from cwlib.result import overlay
 
 check_parameters(In)
 
 # %%
 settings = preset("paper", dataset, backbone=backbone, slots=slots, seed=seed)
-settings = settings.replace(steps=steps, batch_size=16, warmup=30, decay="cosine", views=1)
+settings = settings.replace(
+    steps=steps, batch_size=16, warmup=30, decay="cosine", views=1, size=224
+)
 frozen = Backbone.of(settings, device=device, precision="float32")
 heads = {0: CyclicWalks(settings, frozen.width).to(frozen.device)}
 

@@ -39,7 +39,7 @@ from cwlib import Segmenter, preset, walks
 from cwlib.book import check_parameters, display
 from cwlib.book.photos import examples
 from cwlib.images import View
-from cwlib.result import PALETTE
+from cwlib.inference.results import PALETTE
 
 check_parameters(In)
 torch.set_grad_enabled(False)

@@ -34,13 +34,14 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 from torch.nn.functional import one_hot
 
-from cwlib import Segmenter, categorise, metrics
+from cwlib import Segmenter
 from cwlib.baselines import kmeans_masks
+from cwlib.book import categories
+from cwlib.book.experiments import Split, discover, measure
 from cwlib.book.study import Study, means
-from cwlib.experiments import Split, discover, measure
+from cwlib.cyclic_walks import CyclicWalks
 from cwlib.masks import refine, to_labels
-from cwlib.model import CyclicWalks
-from cwlib.protocols import cases, truth
+from cwlib.protocols import truth
 
 study = Study("default", globals())
 experiments = study.experiments({"default": study.recipe("default")}, finished=True)
@@ -75,25 +76,10 @@ def predict(most, experiment, case):
 # %%
 def semantic(classes, chosen, samples):
     (experiment,) = chosen
-    settings, backbone = experiment.settings, experiment.backbone
-    plain = CyclicWalks(settings.replace(split=0), backbone.width)
+    plain = CyclicWalks(experiment.settings.replace(split=0), experiment.backbone.width)
     plain.restore(experiment.model.state_dict())
-    models = {"walks": experiment.model, "kmeans": plain}
-    segmenters = {method: Segmenter(model, backbone=backbone) for method, model in models.items()}
-
-    results, truths = {method: [] for method in models}, []
-    for case, known in cases(samples, backbone, settings.size, "standard", attention=True):
-        truths.append(known.classes.astype("int16"))
-        for method, segmenter in segmenters.items():
-            results[method] += [segmenter.from_features(case.image, case.features, case.attention)]
-
-    scores = {}
-    for method, found in results.items():
-        labels = categorise(found, classes, method=method, seed=settings.seed)
-        miou, accuracy = metrics.semantic(truths, labels)
-        masks = sum(len(np.unique(image)) for image in labels) / len(labels)
-        scores[0, method] = {"mIoU": 100 * miou, "Pixel accuracy": 100 * accuracy, "masks": masks}
-    return scores
+    models = {"walks": (experiment.model, "walks"), "kmeans": (plain, "kmeans")}
+    return categories.score(experiment, models, samples, classes)
 
 
 # %% [markdown]
@@ -128,6 +114,6 @@ for experiment in experiments:
         most = 7 if test.dataset == "coco" else 6
         found += discover([experiment], test, name, partial(predict, most))
     for test in study.tests:
-        if classes := {"voc": 21, "scenes": 5}.get(test.dataset):
+        if classes := categories.CLASSES.get(test.dataset):
             found += measure([experiment], "semantic", test, "standard", partial(semantic, classes))
 means(found)

@@ -35,8 +35,8 @@ from torch.nn.functional import interpolate
 
 from cwlib import metrics, saliency
 from cwlib.baselines import kmeans_masks
+from cwlib.book.experiments import measure
 from cwlib.book.study import UNTRAINED, Study, means
-from cwlib.experiments import measure
 from cwlib.masks import enlarge
 
 study = Study("extraction", globals())

@@ -31,8 +31,8 @@ from functools import partial
 import torch
 
 from cwlib import Finder, saliency
+from cwlib.book.experiments import measure
 from cwlib.book.study import Study, means
-from cwlib.experiments import measure
 from cwlib.masks import enlarge, refine
 
 study = Study("foreground", globals())

@@ -28,8 +28,8 @@ runs = "runs"  # where checkpoints and models go
 # %%
 from functools import cache
 
-from cwlib import CyclicWalks, Segmenter, preset
-from cwlib.baselines import spherical_kmeans
+from cwlib import Segmenter, preset
+from cwlib.baselines.kmeans import Clusters
 from cwlib.book.study import Study, means
 from cwlib.masks import to_labels
 
@@ -57,13 +57,6 @@ experiments = study.experiments(recipes, finished=True)
 
 
 # %%
-class Clusters(CyclicWalks):
-    """The head, with each image's k-means centres in place of its slots."""
-
-    def slots(self, parts, generator=None):
-        return spherical_kmeans(parts[0], self.settings.slots, self.settings.seed)[None]
-
-
 def predict(experiment, case):
     settings, model = experiment.settings, experiment.model
     if not (settings.refine or settings.split):
@@ -79,13 +72,7 @@ def predict(experiment, case):
 @cache
 def controls(model):
     counts = {"k-means in place of slots": model.settings.slots, "No slots": 1}
-    heads = {
-        name: Clusters(model.settings.replace(slots=count), model.width)
-        for name, count in counts.items()
-    }
-    for head in heads.values():
-        head.position_mean = model.position_mean
-    return heads
+    return {name: Clusters.like(model, count) for name, count in counts.items()}
 
 
 # %%

@@ -33,8 +33,8 @@ import torch
 
 from cwlib import peekaboo, preset, saliency
 from cwlib.baselines import lost, tokencut
+from cwlib.book.experiments import measure
 from cwlib.book.study import UNTRAINED, Study, means
-from cwlib.experiments import measure
 from cwlib.images import whole
 from cwlib.masks import enlarge
 

@@ -19,8 +19,8 @@ import numpy as np
 
 from cwlib import metrics, protocols
 from cwlib.baselines import kmeans_masks, one_segment
+from cwlib.book.experiments import measure
 from cwlib.book.study import Study, means
-from cwlib.experiments import measure
 from cwlib.masks import to_labels
 
 study = Study("protocol", globals())

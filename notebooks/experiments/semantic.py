@@ -27,57 +27,26 @@ runs = "runs"  # where checkpoints and models go
 # %%
 from functools import partial
 
-import numpy as np
-import torch
-from sklearn.cluster import KMeans
-from torch.nn.functional import normalize
-
-from cwlib import metrics, protocols
-from cwlib.baselines import spherical_kmeans
+from cwlib.baselines.kmeans import Clusters
+from cwlib.book import categories
+from cwlib.book.experiments import measure
 from cwlib.book.study import Study, means
-from cwlib.experiments import measure
-from cwlib.masks import to_labels
-from cwlib.walks import transition
 
 study = Study("semantic", globals())
 experiments = study.experiments({"paper": study.recipe("paper")})
-CLASSES = {"voc": 21, "cocostuff27": 27, "cocostuff3": 3, "scenes": 5}
 
 
 # %%
-@torch.no_grad()
-def score(experiment, samples, classes):
-    model, settings, truths = experiment.model, experiment.settings, []
-    found = {"Cyclic Walks": [], "k-means": []}
-    for case, truth in protocols.cases(samples, experiment.backbone, settings.size, "standard"):
-        truths.append(truth.classes.astype("int8"))
-        parts = model.parts(case.features[None])[0]
-        wholes = model.slots(parts[None])[0], spherical_kmeans(parts, settings.slots, settings.seed)
-        for rows, centres in zip(found.values(), wholes, strict=True):
-            up = transition(parts, centres, settings.temperature).T
-            pooled = normalize(transition(centres, parts, settings.temperature) @ parts, dim=-1)
-            labels = to_labels(up.unflatten(1, case.features.shape[:2]), case.image.size)
-            rows.append((labels, pooled.cpu().numpy()))
-
-    for method, rows in found.items():
-        labels, pooled = zip(*rows, strict=True)
-        clusters = KMeans(
-            min(classes, len(rows) * settings.slots), n_init=10, random_state=settings.seed
-        )
-        category = clusters.fit_predict(np.concatenate(pooled)).reshape(len(rows), -1)
-        named = (of[slot] for of, slot in zip(category, labels, strict=True))
-        miou, accuracy = metrics.semantic(truths, named)
-        yield method, {"mIoU": 100 * miou, "Pixel accuracy": 100 * accuracy}
-
-
 def evaluate(classes, chosen, samples):
-    return {(n, m): row for n, e in enumerate(chosen) for m, row in score(e, samples, classes)}
+    (experiment,) = chosen
+    control = Clusters.like(experiment.model, experiment.settings.slots)
+    models = {"Cyclic Walks": (experiment.model, "kmeans"), "k-means": (control, "kmeans")}
+    return categories.score(experiment, models, samples, classes)
 
 
-means(
-    record
-    for test in study.tests
-    for record in measure(
-        experiments, "semantic", test, "standard", partial(evaluate, CLASSES[test.dataset])
-    )
-)
+found = []
+for experiment in experiments:
+    for test in study.tests:
+        method = partial(evaluate, categories.CLASSES[test.dataset])
+        found += measure([experiment], "semantic", test, "standard", method)
+means(found)

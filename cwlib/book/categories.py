@@ -1,0 +1,44 @@
+"""Semantic segmentation, scored over a whole test set."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cwlib import metrics, protocols
+from cwlib.book.experiments import Experiment
+from cwlib.datasets import Sample
+from cwlib.inference.segmenter import Segmenter
+from cwlib.semantic import categorise
+
+CLASSES = {"voc": 21, "cocostuff27": 27, "cocostuff3": 3, "scenes": 5}
+
+
+def score(
+    experiment: Experiment,
+    models: Mapping[str, tuple[Any, str]],
+    samples: Sequence[Sample],
+    classes: int,
+) -> dict[Any, dict[str, float]]:
+    """The scores of each named model and its method for :func:`cwlib.categorise`.
+
+    They are keyed as :func:`~cwlib.book.experiments.measure` takes those of one experiment.
+    """
+    settings, backbone, truths = experiment.settings, experiment.backbone, []
+    segmenters = {name: Segmenter(model, backbone=backbone) for name, (model, _) in models.items()}
+    results: dict[str, list[Any]] = {name: [] for name in models}
+    attention = bool(settings.split)
+    for case, known in protocols.cases(
+        samples, backbone, settings.size, "standard", False, attention
+    ):
+        truths.append(known.classes.astype("int16"))
+        for name, segmenter in segmenters.items():
+            results[name].append(segmenter.from_features(case.image, case.features, case.attention))
+
+    scores = {}
+    for name, (_, method) in models.items():
+        labels = categorise(results[name], classes, method=method, seed=settings.seed)
+        miou, accuracy = metrics.semantic(truths, labels)
+        masks = sum(len(np.unique(image)) for image in labels) / len(labels)
+        scores[0, name] = {"mIoU": 100 * miou, "Pixel accuracy": 100 * accuracy, "masks": masks}
+    return scores

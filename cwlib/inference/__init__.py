@@ -1,0 +1,1 @@
+"""The models that ship, and what turns a photograph into their results."""

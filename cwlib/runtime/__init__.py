@@ -1,0 +1,1 @@
+"""Devices, processes and files: what knows nothing of images or methods."""
