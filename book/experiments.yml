@@ -41,6 +41,9 @@ default:
   notebook: default
   book: {<<: *voc, tests: "voc:val@217 coco:val@100"}
   paper: {<<: *all-voc, tests: "voc:val@1449 coco:val@5000"}
+default-shipped:
+  notebook: default
+  book: {model: cwlib/inference/default.safetensors, tests: "coco:val@100", protocols: standard, precision: float32}
 ladder:
   notebook: ladder
   book: *voc

@@ -61,9 +61,7 @@ class CyclicWalks(FastWalks, SlotMethod, name="walks", replayable=True):
     ) -> tuple[Tensor, Tensor]:
         """:meth:`loss`, and the (B, K, D) slots that it was taken on."""
         parts, targets = self._draw(features, generator)
-        wpw, pwp, slots = self.both_walks(
-            parts, self.initial(len(parts), generator), targets, derived
-        )
+        wpw, pwp, slots = self.both_walks(parts, generator, targets, derived)
         return self._weigh(wpw, pwp, parts.shape[1]), slots
 
     def _draw(

@@ -100,6 +100,7 @@ def test_full_size_records_reach_the_book_with_no_edit(tmp_path):
     for path in list(tmp_path.glob("book/records/*/discovery-voc-*.json")):
         record = records.read(path) | {"protocol": "authors", "date": "2999"}
         record["settings"] |= {"backbone": "vit_small_patch8_224.dino", "steps": 250_000}
+        record["changes"] = {}
         record["test"]["images"], record["training"]["images"] = 1449, 10582
         path.with_stem(f"full-{path.stem}").write_text(json.dumps(record))
     build = [sys.executable, "-m", "papermill", "book/{}.ipynb", "out.ipynb"]

@@ -18,6 +18,7 @@ from cwlib.datasets import Sample, Truth
 from cwlib.method import Method
 from cwlib.methods import BUILT_IN, create
 from cwlib.settings import METHODS
+from cwlib.slots import SlotAttention
 from cwlib.training import Run
 from cwlib.training.batches import Batches
 
@@ -52,6 +53,19 @@ def test_its_settings_reach_its_loss_and_its_checkpoint(tiny, scenes, backbone, 
     with pytest.raises(CwlibError, match="weight must be float"):
         settings.replace(weight="heavy")
     assert not Mine.replayable
+
+
+@pytest.mark.parametrize("part", ["slots", "steps", "attention"])
+def test_the_fast_path_passes_over_no_part_that_it_replaced(part):
+    def called(*_):
+        raise NotImplementedError
+
+    model = type("Other", (CyclicWalks,), {} if part == "attention" else {part: called})
+    model = model(preset("paper"), 8)
+    if part == "attention":
+        model.attention = type("Attention", (SlotAttention,), {"forward": called})(8)
+    with pytest.raises(NotImplementedError):
+        model.loss(torch.randn(1, 2, 2, 8))
 
 
 def test_its_file_comes_back_only_through_its_class(tmp_path):

@@ -95,7 +95,7 @@ def test_generated_shapes_are_found(segmenter):
 def test_the_shipped_model_still_scores_its_record(segmenter, benchmarks):
     """A change that moves the scores must come with new records, or the book would be stale."""
     samples = datasets.load("coco", "val", benchmarks)
-    recorded = results.first_run("default").query("seed == 0 and Method == 'Objects'")
+    recorded = results.own("default-shipped").query("Method == 'Objects'")
     recorded = recorded[recorded["Images"] == f"COCO val ({len(samples)})"]
     if recorded.empty:
         pytest.skip("the records were made on other images")

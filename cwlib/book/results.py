@@ -41,7 +41,7 @@ SHOWN = "backbone", "size", "train_size", "steps", "batch_size"
 LEARNED = 10
 # What tells one row from all others.
 DISTINCT = ["run", "seed", "test", "Protocol", "Method"]
-_COLUMNS = "series identity outdated faithful recipe checkpoint dataset split steps precision"
+_COLUMNS = "series identity outdated faithful recipe curve dataset split steps precision"
 _COLUMNS += " Input Budget Changes Images GPU"
 
 
@@ -80,7 +80,6 @@ def _rows(experiment: str, task: str, folder: Path | None = None) -> pd.DataFram
         test, images = record["test"], record["training"]
         settings = Settings.stored(record["settings"])
         name = DATASETS.get(test["dataset"], test["dataset"])
-        name = "DUTS-TE" if (name, test["split"]) == ("DUTS", "test") else name
         recipe = key(settings.replace(seed=0, steps=1), record["recipe"])
         series, tested = f"{recipe} {images['digest']}", f"{test['dataset']} {test['digest']}"
         known = editions[series, tested, record["protocol"]]
@@ -101,8 +100,8 @@ def _rows(experiment: str, task: str, folder: Path | None = None) -> pd.DataFram
             "faithful": "probe" in record and record["changes"].keys() <= {"steps", "views"},
             "recipe": record["recipe"],
             "seed": settings.seed,
-            "checkpoint": record.get("run"),
-            "dataset": name,
+            "curve": f"{experiment}/training-{record.get('run')}.json",
+            "dataset": "DUTS-TE" if (name, test["split"]) == ("DUTS", "test") else name,
             "test": tested,
             "split": f"{test['dataset']}:{test['split']}",
             "trained on": images["images"],
@@ -167,9 +166,9 @@ def own(*names: str, task: str = "discovery") -> pd.DataFrame:
     return pd.concat(found, ignore_index=True).drop_duplicates(DISTINCT)
 
 
-def curve(experiment: str, checkpoint: str) -> dict[str, Any]:
-    """The record of a row's training."""
-    return records.read(RECORDS / experiment / f"training-{checkpoint}.json")
+def curve(name: str) -> dict[str, Any]:
+    """The record of training that one of the book's rows names as its ``curve``."""
+    return records.read(RECORDS / name)
 
 
 def about(rows: pd.DataFrame) -> str:

@@ -28,8 +28,9 @@ def slot_attention(
     :math:`A (z W_v^\top) = (A z) W_v^\top`.
 
     ``standard`` is the features after a LayerNorm without weights, if that is already known.
+    Any other ``head``, and features that need a gradient, take the plain path.
     """
-    if features.requires_grad:
+    if features.requires_grad or type(head) is not SlotAttention:
         return head(features, slots)
     norm, first, _, second = head.encode
     assert isinstance(norm, nn.LayerNorm)

@@ -11,6 +11,7 @@ from cwlib import walks
 from cwlib.fast import kernels, targets
 from cwlib.fast.attention import slot_attention
 from cwlib.fast.loss import parts_whole_parts_loss, sparse_loss
+from cwlib.settings import Settings
 
 # Features, and the threshold and temperature that make a target of them.
 Target = tuple[Tensor, float, float]
@@ -36,18 +37,22 @@ def steps(
 class FastWalks:
     """What :class:`~cwlib.CyclicWalks` mixes in: its walks, and its wishes for their inputs.
 
-    A subclass has another loss, and so gets plain inputs.
+    A subclass may have another loss, and so gets plain inputs, and its own ``slots`` and ``steps``.
     """
 
     def both_walks(
-        self: Any, parts: Tensor, start: Tensor, goals: list[Target], known: Any = None
+        self: Any, parts: Tensor, generator: torch.Generator | None, goals: list[Target], known: Any
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The W-P-W and P-W-P losses, each 0 if it has no weight, and the (B, K, D) slots.
 
         ``known`` is the batch's stored targets, which then take the place of ``goals``.
         """
+        if self.settings.own is not None:
+            slots = self.slots(parts, generator)
+            return *_losses(self.settings, *self.steps(parts, slots), goals, known), slots
         compiled = self.compiled and kernels.usable(parts, self.settings.slots)
-        return (_compiled() if compiled else _both_walks)(self, parts, start, goals, known)
+        walk = _compiled() if compiled else _both_walks
+        return walk(self, parts, self.initial(len(parts), generator), goals, known)
 
     def derived(self: Any, patches: int) -> Any:
         s = self.settings
@@ -78,17 +83,28 @@ def _both_walks(
     slots = slot_attention(head.attention, parts, start, standard)
     pair = head.project_parts(parts), head.project_slots(slots)
     up, down = steps(*pair, settings.temperature, None if settings.project else unit)
+    return *_losses(settings, up, down, goals, known, unit), slots
+
+
+def _losses(
+    settings: Settings,
+    up: Tensor,
+    down: Tensor,
+    goals: list[Target],
+    known: Any,
+    unit: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """``unit`` is the first goal's features at unit length, if that is already known."""
     wpw = pwp = up.new_zeros(())
     if settings.alpha:
         wpw = -((down * up).sum(dim=-1) + walks.EPSILON).log().mean()
     if known:
-        pwp = sparse_loss(up, down, known)
-    elif settings.beta:
-        for source, threshold, temperature in goals:
-            if unit is None or source is not parts:
-                unit = normalize(source.detach(), dim=-1)
-            pwp = pwp + parts_whole_parts_loss(up, down, unit, threshold, temperature)
-    return wpw, pwp / len(goals), slots
+        return wpw, sparse_loss(up, down, known)
+    for number, (source, threshold, temperature) in enumerate(goals if settings.beta else []):
+        if unit is None or number:
+            unit = normalize(source.detach(), dim=-1)
+        pwp = pwp + parts_whole_parts_loss(up, down, unit, threshold, temperature)
+    return wpw, pwp / len(goals)
 
 
 @cache

@@ -55,7 +55,8 @@ show("failures", "coffee rocket grass")
 # a difference of a point or two may be noise.
 
 # %% tags=["remove-cell", "nbval-check-output"]
-start = results.own("discovery-coarse").query("Protocol == 'standard' and Method == 'Cyclic Walks'")
+start = results.last_stage(results.own("discovery-coarse"))
+start = start.query("Protocol == 'standard' and Method == 'Slots'")
 rungs = results.own("ladder")
 ladder = pd.concat(
     [start[:1].assign(recipe="0. The paper's recipe"), rungs.query("Method == 'Slots'")]
@@ -83,13 +84,14 @@ display.figure("ladder-chart", fig)
 # From the paper's recipe to the default.
 # ```
 #
-# :::{table} **Measured** on {glue:text}`ladder_images`, standard protocol, one seed. Rungs 0 and 1 use DINO ViT-S/16 and the rest DINOv2 ViT-S/14, all at 448 pixels.
+# :::{table} **Measured** on {glue:text}`ladder_images`, standard protocol, one seed. Rungs 0 and 1 use DINO ViT-S/16 and the rest DINOv2 ViT-S/14. Rung 0 is tested at 320 pixels, and the rest at 448.
 # ```{glue:md} ladder
 # :format: myst
 # ```
 # :::
 #
-# 1. **Short schedule.** 600 steps of 32, at 224 pixels, on 128 random patches of one view an image.
+# 1. **Short schedule.** 600 steps of 32, at 224 pixels, on 128 random patches of one view an image, from
+#    PyTorch's default weights.
 # 2. **DINOv2** with registers {cite:p}`darcet2023`, after its final LayerNorm.
 # 3. **Position mean removed.** Features also encode where a patch is, which tempts slots to split
 #    top from bottom. We subtract the training mean at each position.
@@ -195,11 +197,12 @@ for protocol in ("standard", "spot"):
     part = reported[reported["Protocol"] == protocol]
     display.table(f"published-{protocol}", part[["Method", "Dataset", *columns, "Masks", "Source"]])
 others = results.scores("default").query("Method == 'Objects' and not outdated")
-others = others[~others["run"].isin(own["run"]) | ~others["test"].isin(own["test"])]
+known = results.own("default", "default-shipped")
+others = others[~others["run"].isin(known["run"]) | ~others["test"].isin(known["test"])]
 display.measured("others", others, ["Method"], columns)
 gaps = few[few["dataset"] == "VOC"].groupby("Protocol")["mBO-i"].mean()
 display.numbers(rim=gaps["standard"] - gaps["spot"])
-timed = results.curve("default", rows["checkpoint"].iloc[0])
+timed = results.curve(rows["curve"].iloc[0])
 display.numbers(
     about=results.about(rows),
     seeds=rows["seed"].nunique(),

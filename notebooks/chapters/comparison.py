@@ -72,23 +72,23 @@ for item in ("A2", "A3"):
     display.table(item, results.reported_by_dataset(f"Table {item}", "FG-ARI"))
 
 # %% tags=["remove-cell"]
-own = results.own("comparison-voc")
+own = results.own("comparison-voc", "discovery-coarse")
 own = results.named(own[results.learned(own) & (own["Protocol"] == "standard")])
-trained = own[own["Budget"].notna()].copy()
-seconds = [results.curve("comparison", name)["training_seconds"] for name in trained["checkpoint"]]
+trained, fixed = own[own["Budget"].notna()].copy(), own[own["Budget"].isna()]
+seconds = [results.curve(name)["training_seconds"] for name in trained["curve"]]
 trained["Seconds of training"] = seconds
 fig, axes = display.chart(4.6, nrows=2, ncols=2, sharex="col", sharey="row")
 for line, metric in zip(axes, ["mBO-i", "FG-ARI"], strict=True):
     for axis, along in zip(line, ["views seen", "Seconds of training"], strict=True):
-        for (method, part), marker in zip(trained.groupby("Method"), "osD^vP", strict=False):
-            axis.semilogx(part[along], part[metric], marker=marker, label=method)
-        for (method, part), style in zip(
-            own[own["Budget"].isna()].groupby("Method"), [":", "--"], strict=True
-        ):
+        for (_, part), marker in zip(trained.groupby("series"), "osD^vP", strict=False):
+            batch = part["Budget"].iloc[0].split()[-1]
+            label = f"{part['Method'].iloc[0]}, batch {batch}"
+            axis.semilogx(part[along], part[metric], marker=marker, ms=4, label=label)
+        for (method, part), style in zip(fixed.groupby("Method"), [":", "--"], strict=True):
             axis.axhline(part[metric].mean(), color="0.4", ls=style, label=method)
         axis.set_xlabel(along.capitalize() if metric == "FG-ARI" else "")
     line[0].set_ylabel(metric)
-fig.legend(handles=axes[0, 0].lines, loc="outside upper center", ncols=4, frameon=False)
+fig.legend(handles=axes[0, 0].lines, loc="outside upper center", ncols=3, frameon=False)
 display.figure("convergence", fig)
 
 # %% [markdown]

@@ -42,20 +42,25 @@ watched = watched[watched.groupby("series")["steps"].transform("nunique") > 1]
 ends = {"Last": "steps", "Best, chosen on the test split": "FG-ARI"}
 each_seed = watched.groupby(["series", "Images", "seed"])
 kept = [watched.loc[each_seed[by].idxmax()].assign(Checkpoint=name) for name, by in ends.items()]
-kept = pd.concat(kept).assign(Step=lambda rows: rows["steps"], run=lambda rows: rows["series"])
+kept = pd.concat(kept).assign(run=lambda rows: rows["series"])
 kept["Budget"] = kept.groupby("series")["Budget"].transform("first")
-display.measured("checkpoints", kept, ["Method", "Checkpoint"], ["FG-ARI", "mBO", "Step"])
+display.measured("checkpoints", kept, ["Checkpoint"], ["FG-ARI", "mBO"])
 
 reported = results.reported_by_score("Discovery").query(
     "Dataset == 'VOC' and Protocol == 'authors'"
 )
 display.table("reported", reported[["Method", "FG-ARI", "Source"]])
-own = results.named(results.own("discovery-coarse"))
-first = own.groupby(["Protocol", "Method"])["FG-ARI"].mean()
+along = results.named(results.own("discovery-coarse"))
+best = (
+    along.query("Protocol == 'authors' and Method == 'Cyclic Walks'").nlargest(1, "FG-ARI").iloc[0]
+)
+first = results.last_stage(along).groupby(["Protocol", "Method"])["FG-ARI"].mean()
 assert first["authors", "Cyclic Walks"] < first["authors", "k-means"] < reported["FG-ARI"].iloc[0]
 display.numbers(
     claimed=reported["FG-ARI"].iloc[0],
     measured=first["authors", "Cyclic Walks"],
+    best=best["FG-ARI"],
+    best_step=f"{best['steps']:,}",
     kmeans=first["authors", "k-means"],
     one=first["standard", "One segment"],
 )
@@ -64,18 +69,14 @@ display.numbers(
 # ## The run
 #
 # {doc}`../experiments/discovery` trains the authors' released settings for PASCAL VOC
-# {cite:p}`everingham2010`, without any tuning. The text describes the run `discovery-coarse`, which
-# departs from theirs in five ways:
+# {cite:p}`everingham2010`, without any tuning, for the 10,000 steps within which the paper says that its best score
+# comes. The text describes the run `discovery-coarse`, which departs from theirs in three ways:
 #
-# - DINO ViT-S/16 at 448 pixels stands in for ViT-S/8 at 224. Both give 784 patches.
+# - DINO ViT-S/16 stands in for ViT-S/8 at the same 224 and 320 pixels, so it has a quarter of the patches.
+#   `discovery-voc` doubles the sides to match their patches, and has not been run.
 # - It trains on 1,200 photographs from VOC 2007 and 205 from VOC 2012 `train`, not on `trainaug`'s
 #   10,582, and sees two fixed random views of each.
 # - It is scored on the 217 images of `val` that date from 2007, not on all 1,449.
-# - It stops at step 2,000, inside the warm-up. The paper says that the best score comes within 10,000.
-# - It starts from PyTorch's default weights, and is tested on 28 by 28 patches, not 40 by 40.
-#
-# `make experiments ONLY=discovery-voc` removes the last two, and scores the run along the way. It has
-# not been run.
 #
 # (voc-scores)=
 # ## Scores
@@ -99,7 +100,7 @@ display.numbers(
 # ```
 #
 # Under the authors' own protocol we measure an FG-ARI of {glue:text}`measured`, where they report
-# {glue:text}`claimed` and k-means gets {glue:text}`kmeans`. We do not know which of the five
+# {glue:text}`claimed` and k-means gets {glue:text}`kmeans`. We do not know which of the three
 # differences explains the gap, so this is a failure to reproduce at our scale and not a refutation.
 # {doc}`../running` has the command for the full run, which we have not made.
 #
@@ -108,17 +109,23 @@ display.numbers(
 # FG-ARI without mBO.
 
 # %% tags=["remove-cell"]
-curve = results.curve("discovery", own["checkpoint"].iloc[0])["losses"]
-fig, axis = display.chart(2.4)
-axis.plot([int(step) for step in curve], list(curve.values()))
-axis.set(xlabel="Step", ylabel="Loss")
+along = along[along["Method"] == "Cyclic Walks"]
+curve = results.curve(along.loc[along["steps"].idxmax(), "curve"])["losses"]
+fig, (left, right) = display.chart(2.6, ncols=2, sharex=True)
+left.plot([int(step) for step in curve], list(curve.values()))
+left.set(xlabel="Step", ylabel="Loss")
+along = along[along["Protocol"] == "authors"]
+right.plot(along["steps"], along["FG-ARI"], marker="o", ms=4, label="Cyclic Walks")
+right.axhline(first["authors", "k-means"], color="0.4", ls="--", label="k-means")
+right.set(xlabel="Step", ylabel="FG-ARI")
+right.legend(frameon=False)
 display.figure("curve", fig)
 
 # %% [markdown]
 # ```{glue:figure} curve
-# :alt: The training loss, which falls ever more slowly.
+# :alt: The training loss, and FG-ARI beside that of k-means, over 10,000 steps.
 #
-# The loss in the short run. It is still falling when the run stops.
+# The loss, and FG-ARI under the authors' protocol, along the run.
 # ```
 #
 # ## What the slots see
@@ -145,7 +152,7 @@ print(f"{torch.stack(decided).mean():.3f}")
 # ```{glue:figure} slots
 # :alt: Five photographs, each with four slot heat maps, the resulting masks, and those of k-means.
 #
-# The short run's model on photographs that it has not seen: each slot's chance $M_{x,\hat s}$ from 0
+# The last step's model on photographs that it has not seen: each slot's chance $M_{x,\hat s}$ from 0
 # (black) to 1 (light), their argmax, and k-means for comparison.
 # ```
 #

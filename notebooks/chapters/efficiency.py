@@ -86,7 +86,6 @@ else:
 
 # %% tags=["remove-cell", "nbval-check-output"]
 headlines = {
-    "Cyclic Walks": ("discovery", "discovery", "Cyclic Walks", "FG-ARI", "mBO-i"),
     "cwlib's objects": ("default", "discovery", "Objects", "FG-ARI", "mBO-i"),
     "cwlib's regions": ("default", "discovery", "Regions", "mBO-c"),
     "cwlib's categories": ("default", "semantic", "walks", "mIoU"),
@@ -203,7 +202,7 @@ display.table("precisions", rows.drop(columns="Input"))
 # Each record names its precision. These runs were made in both with the same seeds, from pixels through
 # training to scores: in float32 on the older CPU, and in bfloat16 on the newer one with a later release.
 #
-# :::{table} **Measured**, as the mean and standard deviation over seeds. The backbones of Cyclic Walks and of cwlib are {glue:text}`inputs`.
+# :::{table} **Measured**, as the mean and standard deviation over seeds. The backbone is {glue:text}`inputs`.
 # ```{glue:md} precisions
 # :format: myst
 # ```
@@ -211,7 +210,7 @@ display.table("precisions", rows.drop(columns="Input"))
 #
 # cwlib's objects, regions and foreground move by less than a point. Its categories lose three, and are lower
 # on every seed. That score rests on one clustering of the whole collection, which small changes upset: on
-# the tuning split, precision moved it both ways. Cyclic Walks misses the paper's score in both precisions.
+# the tuning split, precision moved it both ways.
 #
 # ## On a GPU
 #

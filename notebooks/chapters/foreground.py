@@ -100,7 +100,7 @@ published = results.reported_by_dataset("Saliency", "IoU", "CorLoc")
 display.table("published", published[["Method", "ECSSD IoU", "DUTS-TE IoU", "VOC07 CorLoc"]])
 shipped = results.own("foreground-whole", task="saliency").set_index("dataset")
 best = published.set_index("Method").max()
-timed = results.curve("foreground", rows["checkpoint"].iloc[0])
+timed = results.curve(rows["curve"].iloc[0])
 display.numbers(
     ecssd=shipped.loc["ECSSD", "IoU (authors)"] - best["ECSSD IoU"],
     duts=shipped.loc["DUTS-TE", "IoU (authors)"] - best["DUTS-TE IoU"],

@@ -36,7 +36,8 @@ display.walk_figure("walk", shown, temperature=0.08)
 
 # %% tags=["remove-cell", "nbval-check-output"]
 print([f"{cosines.amax(dim=0).mean():.2f}" for _, cosines in shown.values()])
-paper = results.own("discovery-coarse").query("Protocol == 'standard'").set_index("Method")
+paper = results.named(results.last_stage(results.own("discovery-coarse")))
+paper = paper.query("Protocol == 'standard'").set_index("Method")
 ours = results.own("default").query("Protocol == 'standard' and Method == 'Few objects'")
 ours = ours[ours["Images"] == paper["Images"].iloc[0]]
 released, salient = (

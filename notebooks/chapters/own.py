@@ -104,7 +104,7 @@ print(type(model).__name__, model.settings.sharpness, found.objects.shape)
 #
 # | To | Set |
 # |---|---|
-# | change only the loss of Cyclic Walks | subclass {class}`cwlib.CyclicWalks`, and override `loss` |
+# | change a part of Cyclic Walks | subclass {class}`cwlib.CyclicWalks`, and override `loss`, `slots` or `steps` |
 # | read pixels in place of features | `reads = "pixels"` |
 # | train on other views, or on several | `sources` |
 # | follow a schedule | `self.step`, or `before_step` |

@@ -11,6 +11,7 @@ data = None  # the data root; None takes CWLIB_DATA, or ./data
 train_on = "{dataset}:train"  # dataset:split; their labels are not read
 tests = "voc:val coco:val"  # tune on train, and report val
 protocols = "standard spot"
+model = None  # score this file, and train nothing; absolute, or from the checkout
 backbone = None  # a timm ViT; None keeps the recipe's value, here and below
 size = None  # side of the images in pixels, in training and scoring
 test_size = None  # in place of size, in scoring
@@ -109,7 +110,8 @@ subsets = [Split(first.dataset, f"{first.split}, {k}", chosen) for k, chosen in 
 # %%
 found, scored = [], [(test, name) for test in study.tests for name in study.protocols]
 for experiment in experiments:
-    experiment.curve()
+    if not model:
+        experiment.curve()
     for test, name in [*scored, *((subset, "standard") for subset in subsets)]:
         most = 7 if test.dataset == "coco" else 6
         found += discover([experiment], test, name, partial(predict, most))
