@@ -51,13 +51,11 @@ def semantic(rows, dataset):
     return rows[(rows["recipe"] == "paper") & (rows["dataset"] == dataset)]
 
 
-def claim(item, dataset, score, methods, view, notebooks, runs, task="discovery", on=None):
+def claim(item, dataset, score, methods, view, notebooks, runs, task="discovery"):
     every = pd.concat([results.scores(name, task) for name in notebooks.split()], ignore_index=True)
     own = results.own(*runs.split(), task=task) if runs else every[:0]
     steps = 500 if item == "Saliency" else enough_steps
-    return judge(
-        item, dataset, score, methods, view(every, dataset), view(own, on or dataset), steps
-    )
+    return judge(item, dataset, score, methods, view(every, dataset), view(own, dataset), steps)
 
 
 def objects(dataset, runs="", methods=(WALKS, *RIVALS, "k-means"), item="Table A2"):
@@ -72,9 +70,10 @@ def ablated(dataset, kind):
     )
 
 
-def two_slots(dataset):
-    stand_in = "extraction-ecssd" * (dataset == "Birds"), "saliency", "ECSSD"
-    return claim("Table 1", dataset, "IoU", [WALKS, *RIVALS], oracle, "extraction", *stand_in)
+def two_slots(dataset, runs="", rivals=RIVALS):
+    return claim(
+        "Table 1", dataset, "IoU", [WALKS, *rivals], oracle, "extraction", runs, "saliency"
+    )
 
 
 def categories(dataset, runs):
@@ -88,10 +87,8 @@ def peekaboo(dataset, rivals):
 
 def cost(column, score, least=False):
     claims = results.reported("Table 4").query("Score == @score").set_index("Method")["Value"]
-    found = timed("methods", column, [WALKS, *RIVALS], least)
-    return replace(
-        found, reported=f"{claims[WALKS]:,.0f}", table=found.table.assign(reported=claims)
-    )
+    found = timed("methods", column, [WALKS, *RIVALS], least, claims)
+    return replace(found, reported=f"{claims[WALKS]:,.0f} on an RTX A5000")
 
 
 main = {
@@ -111,7 +108,7 @@ for name, outcome in main.items():
     display.passage(
         name,
         f"We measure **{outcome.measured}** where the paper reports {outcome.reported}, and the "
-        f"order {plain(outcome.order)} ({plain(outcome.setting)}; {outcome.verdict}).",
+        f"order {plain(outcome.order)}.<br><small>{plain(outcome.setting)}: {outcome.verdict}.</small>",
     )
 
 
@@ -123,6 +120,12 @@ walks = [
     *(
         (f"Table 1, {d} IoU", "table-1", f"extraction-{d.lower()}", two_slots(d))
         for d in ("Birds", "Dogs", "Cars", "Flowers")
+    ),
+    (
+        "Table 1, ECSSD in their place",
+        "table-1",
+        "extraction",
+        two_slots("ECSSD", "extraction-ecssd", ["k-means"]),
     ),
     (
         "Table A2, VOC FG-ARI",
@@ -149,15 +152,15 @@ walks = [
         for name, kind in KINDS.items()
     ),
     ("Table A1, VOC FG-ARI", "table-a1", "finetune", tuned),
-    ("Table 4, training", "table-4", "speed", main["speed"]),
-    ("Table 4, inference", "table-4", "speed", cost("inference", "Inference")),
-    ("Table 4, memory", "table-4", "speed", cost("peak MiB", "Memory (MB)", least=True)),
+    ("Table 4, images trained a second", "table-4", "speed", main["speed"]),
+    ("Table 4, images inferred a second", "table-4", "speed", cost("inference", "Inference")),
+    ("Table 4, MB of memory", "table-4", "speed", cost("peak MiB", "Memory (MB)", least=True)),
 ]
 hiding = [
     ("Slides, ECSSD IoU", "saliency-scores", "peekaboo-variants", main["peekaboo"]),
     ("Slides, DUTS-TE IoU", "saliency-scores", "peekaboo-variants", peekaboo("DUTS-TE", ["FOUND"])),
     (
-        "Section 3, inference",
+        "Section 3, images inferred a second",
         "saliency-cost",
         "speed",
         timed("saliency", "inference", ["PEEKABOO", "TokenCut"]),

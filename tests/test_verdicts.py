@@ -49,14 +49,16 @@ def test_seeds_are_averaged_and_runs_are_not():
 @pytest.mark.parametrize(
     ("values", "least", "expected"),
     [
-        ([3, 1, 2], False, "held: next is c, 2.0"),
-        ([2, 3, None], False, "did not hold: b 3.0; 1 not measured"),
-        ([2, 3, 1], True, "did not hold: c 1.0"),
-        ([2, None, None], False, "untested"),
+        ([3, 2, 1], False, "held, ahead of b (2.0)"),
+        ([3, 1, 2], False, "held for the lead only, ahead of c (2.0), b (1.0)"),
+        ([2, 3, None], False, "did not hold, behind b (3.0); c not measured"),
+        ([2, 3, 1], True, "did not hold, behind c (1.0)"),
+        ([2, None, None], False, "is untested"),
     ],
 )
 def test_the_order(values, least, expected):
-    assert order(pd.Series(values, list("abc"), float), least) == expected
+    measured, reported = (pd.Series(each, list("abc"), float) for each in (values, [9, 8, 7]))
+    assert order(measured, reported, least) == expected
 
 
 def test_no_other_record_changes_what_the_text_describes(tmp_path, monkeypatch):

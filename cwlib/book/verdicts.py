@@ -97,12 +97,18 @@ def judge(
         results.summary(first[score]) or "",
         reported,
         "{Images}, {Input}, {Budget}, ".format(**first.iloc[0]) + seeds,
-        order(table["measured"]) if len(methods) > 1 else "",
+        order(table["measured"], claimed) if len(methods) > 1 else "",
         table,
     )
 
 
-def timed(group: str, column: str, methods: Sequence[str], least: bool = False) -> Outcome:
+def timed(
+    group: str,
+    column: str,
+    methods: Sequence[str],
+    least: bool = False,
+    reported: pd.Series | None = None,
+) -> Outcome:
     """Judge a claim that the first method has the most, or ``least``, in a benchmark's column.
 
     The benchmark's best machine counts, and only a GPU can settle the claim.
@@ -111,26 +117,36 @@ def timed(group: str, column: str, methods: Sequence[str], least: bool = False) 
     machine = rows.iloc[-1]
     rows = rows[rows["Hardware"] == machine["Hardware"]].drop_duplicates("name", keep="last")
     values = rows.set_index("name")[column].rename(results.METHODS).reindex(methods)
-    text = order(values, least)
+    text = order(values, reported, least)
     verdict = "reproduced" if text.startswith("held") else "differs"
     return Outcome(
         verdict if machine["GPU"] else "stand-in only",
         f"{values.iloc[0]:,.1f}",
         setting=machine["Hardware"],
         order=text,
-        table=values.to_frame("measured"),
+        table=values.to_frame("measured").assign(reported=reported),
     )
 
 
-def order(measured: pd.Series, least: bool = False) -> str:
-    """Whether the first method leads the others that were measured, and who does if not."""
+def order(measured: pd.Series, reported: pd.Series | None = None, least: bool = False) -> str:
+    """Whether the first method leads the others that were measured, and who does if not.
+
+    A lead holds only in part if the others do not follow in their ``reported`` order.
+    """
     others = measured.iloc[1:].dropna().sort_values(ascending=least)
     if others.empty:
-        return "untested"
-    ahead = others[others <= measured.iloc[0] if least else others >= measured.iloc[0]]
-    listed = ", ".join(f"{name} {value:,.1f}" for name, value in ahead.items())
+        return "is untested"
     missing = measured.index[measured.isna()]
-    note = f"; {len(missing)} not measured" if len(missing) else ""
-    if listed:
-        return f"did not hold: {listed}{note}"
-    return f"held: next is {others.index[0]}, {others.iloc[0]:,.1f}{note}"
+    absent = missing[0] if len(missing) == 1 else f"{len(missing)} others"
+    note = f"; {absent} not measured" if len(missing) else ""
+    ahead = others[others <= measured.iloc[0] if least else others >= measured.iloc[0]]
+    if len(ahead):
+        return f"did not hold, behind {_list(ahead)}{note}"
+    claimed = others if reported is None else reported.reindex(others.index).dropna()
+    if claimed.is_monotonic_increasing if least else claimed.is_monotonic_decreasing:
+        return f"held, ahead of {_list(others[:1])}{note}"
+    return f"held for the lead only, ahead of {_list(others)}{note}"
+
+
+def _list(values: pd.Series) -> str:
+    return ", ".join(f"{name} ({value:,.1f})" for name, value in values.items())

@@ -106,7 +106,7 @@ display.figure("convergence", fig)
 # :format: myst
 # ```
 #
-# :::{table} **Reported** FG-ARI in the paper's Table A2, after 250,000 steps of 128 with DINO ViT-S/8, under the authors' protocol.
+# :::{table} **Reported** FG-ARI in the paper's Table A2, after 250,000 steps of 128 with DINO ViT-S/8, under the authors' protocol but for the first row.
 # ```{glue:md} A2
 # :format: myst
 # ```

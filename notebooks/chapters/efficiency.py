@@ -33,7 +33,7 @@ names = {"parameters": "Parameters (thousands)", "training": "Training", "peak M
 names |= {"inference": "Inference", "batch": "Batch"}
 caption = "Training and inference are in images a second, at 224 pixels with 4 slots and no cache. Memory is a first step's peak, without the weights."
 display.timed("table-4", rows[["Hardware", "Method", *names]].rename(columns=names), caption)
-claimed = results.reported_by_score("Table 4").drop(columns=["Dataset", "Source"])
+claimed = results.reported_by_score("Table 4").drop(columns=["Dataset", "Protocol", "Source"])
 display.table("reported", claimed, decimals=0)
 
 rows = results.timings("saliency")

@@ -100,11 +100,15 @@ published = results.reported_by_dataset("Saliency", "IoU", "CorLoc")
 display.table("published", published[["Method", "ECSSD IoU", "DUTS-TE IoU", "VOC07 CorLoc"]])
 shipped = results.own("foreground-whole", task="saliency").set_index("dataset")
 best = published.set_index("Method").max()
+gains = {
+    "ecssd": shipped.loc["ECSSD", "IoU (authors)"] - best["ECSSD IoU"],
+    "duts": shipped.loc["DUTS-TE", "IoU (authors)"] - best["DUTS-TE IoU"],
+    "voc": shipped.loc["VOC07", "CorLoc"] - best["VOC07 CorLoc"],
+}
+assert min(gains.values()) > 0
 timed = results.curve(rows["curve"].iloc[0])
 display.numbers(
-    ecssd=shipped.loc["ECSSD", "IoU (authors)"] - best["ECSSD IoU"],
-    duts=shipped.loc["DUTS-TE", "IoU (authors)"] - best["DUTS-TE IoU"],
-    voc=shipped.loc["VOC07", "CorLoc"] - best["VOC07 CorLoc"],
+    **gains,
     seconds=f"{timed['training_seconds']:.0f}",
 )
 
@@ -150,7 +154,9 @@ display.numbers(
 # ```
 # :::
 #
-# GAPS
+# It is ahead of the best of those rows by {glue:text}`ecssd` points on ECSSD, {glue:text}`duts` on DUTS-TE and
+# {glue:text}`voc` on VOC07. Part of that is the newer backbone. MOVE and SEMPART are said to reach about 71 and 75 on
+# DUTS-TE, which we have not confirmed, so we do not claim the best score.
 #
 # ## Failures
 
