@@ -152,10 +152,12 @@ finetune:
     <<: *dino
     train_on: voc:train@205 coco:train@40
     tests: voc:val@217
+    protocols: standard
+    size: 224
     views: 1
     steps: 60
     batch_size: 4
-    changes: {warmup: 6}
+    changes: {warmup: 6, initial_weights: pytorch}
     ema: 0.9
     seeds: 1
   paper: *all-voc

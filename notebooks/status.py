@@ -242,7 +242,7 @@ display.passage(
 # ## Every result
 #
 # *Reproduced* means within 2 points at full size, and *differs* that one figure is not. *Stand-in only*
-# means another backbone, budget or test set. *Order* says whether the paper's method led those that it is
+# means another backbone, budget or test set, and *not run* that no record has the paper's protocol. *Order* says whether the paper's method led those that it is
 # said to lead; a baseline that has not learned is not counted. Spreads are standard deviations over
 # seeds. Each command makes its row at full size.
 #

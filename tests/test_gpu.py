@@ -14,20 +14,11 @@ from PIL import Image
 from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
-from cwlib import (
-    Finder,
-    Segmenter,
-    datasets,
-    distributed,
-    loading,
-    preset,
-    records,
-    train,
-    training,
-)
+from cwlib import Finder, Segmenter, datasets, preset, records, train, training
 from cwlib.backbone import Backbone
 from cwlib.backbone.cache import render
 from cwlib.images import View
+from cwlib.runtime import distributed, loading
 from cwlib.runtime.devices import SPEED_UPS, choose_dtype
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -73,7 +64,7 @@ SIGNS = {
     "norms": ("cwlib.fast.kernels.norms.add_and_norm", False),
     "kernels": ("cwlib.fast.kernels.walk.tile", False),
     "graphs": ("cwlib.runtime.replay.Replayed._capture", True),
-    "compile": ("cwlib.cyclic_walks._compiled_walk", False),
+    "compile": ("cwlib.fast.head._compiled", False),
 }
 
 
@@ -143,7 +134,7 @@ def test_caches_checkpoints_and_records_know_the_speed_ups(scenes, tmp_path, mon
     records.write(tmp_path / "off.json", {}, gpu)
     found = [records.read(tmp_path / f"{name}.json")["speed-ups"] for name in ("on", "off")]
     assert found == [list(SPEED_UPS), []]
-    assert len(list(tmp_path.glob(".cache/*/*"))) == 2
+    assert len({each.name for each in tmp_path.glob(".cache/*/*")} - {gpu.reference.label}) == 2
 
 
 def test_training_follows_float32(gpu, exact, scenes):
@@ -209,8 +200,9 @@ def test_the_default_models_agree_with_a_cpu(gpu, scenes):
 
 
 def work(path):
-    if distributed.count() > 1:
+    if "WORLD_SIZE" in os.environ:
         torch.distributed.init_process_group("gloo")  # NCCL cannot share one GPU.
+    distributed.join()
     backbone = Backbone.of(preset(), device="cuda:0", precision="float32")
     run = train(RECIPES["default"].replace(patches=0, steps=6), datasets.scenes(5), backbone)
     gradient = parameters_to_vector(parameter.grad for parameter in run.model.parameters())

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pkgutil import resolve_name
 
 import pytest
 import yaml
@@ -84,6 +85,8 @@ def test_the_jobs_leave_out_no_gpu_test():
     from test_gpu import SIGNS
 
     assert [*SIGNS, "processes"] == list(SPEED_UPS)
+    pytest.importorskip("triton")
+    assert all(callable(resolve_name(target)) for target, _ in SIGNS.values())
 
 
 def test_importing_is_whole_and_keeps_later_records(tmp_path):

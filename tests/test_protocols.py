@@ -80,6 +80,7 @@ def test_cocos_crowds_and_overlaps_under_each_protocol(tmp_path):
     images = [{"id": 1, "file_name": "a.jpg", "width": 320, "height": 320}]
     for folder in ("val2017", "annotations"):
         (tmp_path / "coco" / folder).mkdir(parents=True)
+    Image.new("RGB", (320, 320)).save(tmp_path / "coco/val2017/a.jpg")
     text = json.dumps({"images": images, "annotations": strips})
     (tmp_path / "coco/annotations/instances_val2017.json").write_text(text)
     (image,), columns = datasets.load("coco", "val", tmp_path), [20, 60, 90, 110, 150, 300]
