@@ -38,7 +38,7 @@ def test_the_discovery_experiment_records_both_protocols_and_skips_a_rerun(tmp_p
 
     rows = results.named(results.scores("discovery", folder=tmp_path / "records"))
     assert set(rows["Method"]) == {"Cyclic Walks", "k-means", "One segment"}
-    assert set(rows.loc[rows["Method"] == "Cyclic Walks", "Changes"]) == {"slots 3, views 1"}
+    assert set(rows.loc[rows["Method"] == "Cyclic Walks", "Changes"]) == {"slots=3, views=1"}
 
 
 def test_a_repeat_in_another_precision_is_set_beside_its_run_and_is_no_new_seed(

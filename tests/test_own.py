@@ -105,7 +105,7 @@ def test_its_masks_are_what_is_segmented_and_recorded(
     monkeypatch.setattr(results, "_readers", [])
     results.include(str(tmp_path))
     rows = results.named(results.scores("comparison")).set_index("Method")
-    assert rows.loc["Mine", ["masks", "Changes"]].tolist() == [2, "weight 2.0"]
+    assert rows.loc["Mine", ["masks", "Changes"]].tolist() == [2, "weight=2.0"]
     assert "DINOSAUR" in rows.index
 
 

@@ -86,7 +86,7 @@ def _rows(experiment: str, task: str, folder: Path | None = None) -> pd.DataFram
         known += [record] * (not any(_alike(record, other) for other in known))
         edition = [_alike(record, other) for other in known].index(True)
         changed = record.get("changes", {}) | dict(settings.own or ())
-        changes = [f"{name} {value}" for name, value in changed.items() if name not in SHOWN]
+        changes = [f"{name}={value}" for name, value in changed.items() if name not in SHOWN]
         if "probe" not in record:
             changes.append("made before cwlib 0.6")
         elif edition:

@@ -3,7 +3,7 @@
 #
 # The paper's Table 3 has its own settings ahead of every alternative. Do they come out ahead for us?
 #
-# **Mostly they tie or lead**, but one of the two walks does all the work.
+# **So far they tie or lead**, but one of the two walks does all the work.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 protocol = "authors"  # or standard, for the chart
@@ -35,8 +35,12 @@ display.table("reported-a1", claimed.rename(columns={"Method": "Backbone"}))
 # %% tags=["remove-cell"]
 shown = results.own("ablation-voc", "ablation-coco").rename(columns={"recipe": "Variant"})
 shown = shown[shown["Protocol"] == protocol]
+means = shown[shown["dataset"] == "VOC"].groupby("Variant")["FG-ARI"].mean()
+behind = means["Full model"] - means
+if protocol == "authors":
+    assert abs(behind["P-W-P only"]) < 2 < behind.filter(regex="W-P-W|Temperature").min()
 names = pd.Index(sorted(shown["Variant"].unique(), key=lambda name: order.get(name, 99)))
-fig, axes = display.chart(0.24 * len(names) + 1, ncols=2, sharey=True)
+fig, axes = display.chart(0.24 * len(names) + 1.2, ncols=2, sharey=True)
 for axis, metric in zip(
     axes, ["FG-ARI", "mBO-i" if protocol == "standard" else "mBO"], strict=True
 ):
@@ -56,22 +60,19 @@ display.figure("changes", fig)
 # (table-3)=
 # ## One change at a time
 #
-# {doc}`../experiments/ablation` changes one setting of the released recipe in each run. Our runs are
-# very short, have a shortened warm-up, and train on the same VOC and COCO images for both test sets.
-# They show what a setting does early on, which need not be what it does in the end. MoCo v3, MAE and MSN
-# were not run; four other backbones were.
+# {doc}`../experiments/ablation` changes one setting of the released recipe in each run. Ours see 80,000 views each, with a
+# shortened warm-up, which is about where {doc}`the long run <discovery>` peaks. Only the variants below are on record;
+# {doc}`../status` counts the rest. In place of MoCo v3, MAE and MSN, the book's runs name four other backbones.
 #
 # ```{glue:figure} changes
-# :alt: For each variant and seed, the change in FG-ARI and mBO-i from the full model, on VOC and COCO.
+# :alt: For each variant and seed, the change in FG-ARI and mBO-i from the full model, for each test set.
 #
 # Each mark is one seed, against the mean of the full model.
 # ```
 #
 # - **Direction.** P-W-P alone is as good as both walks, and W-P-W alone is clearly worse. The paper has
 #   W-P-W ahead of P-W-P, and both together ahead of either.
-# - **Temperature and slots** agree with the paper: a higher temperature hurts, and so, a little, do more slots.
-# - **The threshold** moves scores by a point or two, where the paper has up to ten.
-# - **Reconstruction** and **other backbones** bring no clear gain, as in the paper.
+# - **Temperature** agrees with the paper: both a lower and a higher one hurt.
 #
 # ```{glue:md} table-3
 # :format: myst
@@ -104,5 +105,5 @@ display.figure("changes", fig)
 #
 # ## What we learned
 #
-# Early in training, the P-W-P walk at a low temperature on a frozen backbone is the recipe. cwlib's own
+# The P-W-P walk at the paper's temperature on a frozen backbone is the recipe. cwlib's own
 # model {doc}`drops the other walk <beyond>`.

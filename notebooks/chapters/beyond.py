@@ -200,6 +200,13 @@ others = results.scores("default").query("Method == 'Objects' and not outdated")
 known = results.own("default", "default-shipped")
 others = others[~others["run"].isin(known["run"]) | ~others["test"].isin(known["test"])]
 display.measured("others", others, ["Method"], columns)
+ours, theirs = (
+    few.groupby(["dataset", "Protocol"])[columns].mean(),
+    reported.groupby(["Dataset", "Protocol"])[columns].max(),
+)
+lead = ours - theirs.loc[ours.index]
+assert lead.loc["VOC", "mBO-i"].abs().max() < 2 < lead.loc["COCO", "mBO-i"].min()
+assert lead.loc["VOC", "mBO-c"].max() < 0 and lead.loc["COCO", "FG-ARI"].min() < 0
 gaps = few[few["dataset"] == "VOC"].groupby("Protocol")["mBO-i"].mean()
 display.numbers(rim=gaps["standard"] - gaps["spot"])
 timed = results.curve(rows["curve"].iloc[0])
@@ -214,7 +221,7 @@ display.numbers(
 # {doc}`../experiments/default` trains one recipe for both datasets ({glue:text}`about`), without
 # labels and without any COCO image. From cached features that took {glue:text}`minutes` minutes on
 # {glue:text}`hardware`. The tables give the mean and standard deviation over {glue:text}`seeds`
-# seeds, under the standard protocol.
+# seeds. VOC's standard scores are in float32, and the rest {ref}`in bfloat16 <precisions>`.
 #
 # More masks flatter mBO, so *few objects* is held to 6 masks on VOC and 7 on COCO
 # {cite:p}`lin2014`, as published slot methods are. Each k-means row has the same features, the same
@@ -261,13 +268,14 @@ display.numbers(
 # ```
 # :::
 #
-# :::{table} **Reported** with that protocol's labels, on the full validation sets. CODA {cite:p}`nguyen2026` decodes with Stable Diffusion, and FT-DINOSAUR fine-tunes DINOv2 ViT-B/14.
+# :::{table} **Reported** under it or one close to it, on the full validation sets. CODA {cite:p}`nguyen2026` decodes with Stable Diffusion, and FT-DINOSAUR fine-tunes DINOv2 ViT-B/14.
 # ```{glue:md} published-standard
 # :format: myst
 # ```
 # :::
 #
-# Compare these with care. Our images are subsets, and the COCO one is not a random sample. Our
+# Like with like, cwlib's mBO-i on VOC is level with the best of them, and its mBO-c is behind. On COCO its mBO-i is
+# ahead, and its FG-ARI is behind the best. Compare these with care. Our images are subsets, and the COCO one is not a random sample. Our
 # backbone is DINOv2, we refine edges, and we did not run the other methods ourselves.
 #
 # ## The paper's two limitations

@@ -3,8 +3,8 @@
 #
 # Does Cyclic Walks find objects better, and learn sooner, than methods that rebuild their input?
 #
-# **It learns sooner.** Which is better in the end is open: our baselines had under a hundredth
-# of the paper's steps, so none of them counts as beaten.
+# **That is open.** The baselines are on record only for generated scenes, at a small budget, so none of them counts as
+# beaten. `comparison-voc` gives DINOSAUR and Cyclic Walks the same 80,000 views of photographs, and has not been run.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 dataset = "scenes"  # or voc, coco, movi-c, movi-e or clevrtex, for the galleries
@@ -51,11 +51,10 @@ display.figure("methods", display.flow(chains))
 # Slot Attention {cite:p}`locatello2020`, SLATE {cite:p}`singh2022`, BO-QSA {cite:p}`jia2023` and
 # DINOSAUR {cite:p}`seitzer2022` share cwlib's slot attention and training loop.
 # {doc}`../experiments/comparison` scores each several times during one run. DINOSAUR and Cyclic Walks
-# read the same cached features, and on photographs for the same steps, though the MLP decodes only a few
-# random patches in each. The three methods that rebuild pixels are narrowed and see tiny images, so that a CPU can train
-# them at all.
+# read the same cached features, though the MLP decodes only a few random patches in each step. The three methods that
+# rebuild pixels are narrowed and see tiny images, so that a CPU can train them at all.
 #
-# ## Each one learns
+# ## Generated scenes
 
 # %% tags=["remove-cell", "nbval-check-output"]
 rows = results.scores("comparison")
@@ -67,6 +66,9 @@ final = final.assign(
 scenes = final["dataset"] == "scenes"
 display.measured("scenes", final[scenes], ["Method", "Learned"], ["FG-ARI", "mBO-i"])
 display.measured("real", final[~scenes], ["Method", "Learned"], ["FG-ARI", "mBO-i", "mBO-c", "mBO"])
+made = results.own("comparison-scenes")
+made = results.named(made[results.learned(made)]).set_index("Method").drop("One segment")["FG-ARI"]
+assert (made.idxmin(), made.idxmax()) == ("Cyclic Walks", "k-means")
 display.numbers(margin=results.LEARNED)
 for item in ("A2", "A3"):
     display.table(item, results.reported_by_dataset(f"Table {item}", "FG-ARI"))
@@ -96,8 +98,9 @@ display.figure("convergence", fig)
 # :format: myst
 # ```
 #
-# Every loss falls. DINOSAUR's MLP has begun to rebuild the features but not yet to divide them, and the
-# others have begun to part the shapes from the ground or from each other.
+# A run has *learned* once its mBO-i is {glue:text}`margin` points above that of a single segment. One that has not stays out
+# of the charts and the verdicts. Those that have learned part the shapes from each other better than Cyclic Walks, which puts
+# them all in one slot, and none matches k-means.
 #
 # (figure-4)=
 # ## Photographs
@@ -119,14 +122,14 @@ display.figure("convergence", fig)
 # :::
 #
 # ```{glue:figure} convergence
-# :alt: Scores on VOC against steps and against seconds for each method. Cyclic Walks soon has the highest mBO-i.
+# :alt: Scores on VOC against views and against seconds, beside those of k-means and a single segment.
 #
-# Convergence on VOC. Time leaves out the cached backbone, and is from a machine that other runs shared.
+# Convergence on VOC, under the standard protocol. Time leaves out the cached backbone, and is from one core of a machine that other runs shared.
 # ```
 #
-# The paper says that it needs 10,000 steps where the others need 100,000. At our budget the order
-# agrees, in mBO-i. But its masks are walks on DINO's own features, and it ends little above k-means on those.
-# A high FG-ARI early on means only that a method has not yet left the single segment.
+# The paper says that it needs 10,000 steps where the others need 100,000. Ours is at its best within about 1,000. But its
+# masks are walks on DINO's own features, and it stays close to k-means on those. A single segment's high FG-ARI comes
+# from the images that have one object.
 #
 # (figure-3b)=
 # ## Successes, failures and instances
@@ -168,5 +171,5 @@ display.figure("instances", galleries.clustered(first, backbone, photos))
 #
 # ## What we learned
 #
-# With no decoder to train, Cyclic Walks has useful masks within seconds. Whether the baselines would
+# With no decoder to train, Cyclic Walks has useful masks within minutes on one core. Whether the baselines would
 # catch up needs the full runs, which {doc}`../status` lists. {doc}`ablations` asks which settings matter.

@@ -3,8 +3,8 @@
 #
 # Does the paper's recipe find the objects in real photographs as well as the paper reports?
 #
-# **Not in our run.** On the paper's own score, FG-ARI, it is far below the reported figure, and below
-# k-means on the same features. On overlap it is level with k-means.
+# **Not quite, in our run.** On the paper's own score, FG-ARI, it peaks early, above k-means on the same features but
+# below the reported figure. It then wanders, and ends about level with k-means.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 dataset = None  # voc, coco or scenes draws the gallery from that dataset
@@ -55,7 +55,8 @@ best = (
     along.query("Protocol == 'authors' and Method == 'Cyclic Walks'").nlargest(1, "FG-ARI").iloc[0]
 )
 first = results.last_stage(along).groupby(["Protocol", "Method"])["FG-ARI"].mean()
-assert first["authors", "Cyclic Walks"] < first["authors", "k-means"] < reported["FG-ARI"].iloc[0]
+assert first["authors", "k-means"] + 2 < best["FG-ARI"] < reported["FG-ARI"].iloc[0] - 2
+assert abs(first["authors", "Cyclic Walks"] - first["authors", "k-means"]) < 3
 display.numbers(
     claimed=reported["FG-ARI"].iloc[0],
     measured=first["authors", "Cyclic Walks"],
@@ -99,12 +100,12 @@ display.numbers(
 # :format: myst
 # ```
 #
-# Under the authors' own protocol we measure an FG-ARI of {glue:text}`measured`, where they report
-# {glue:text}`claimed` and k-means gets {glue:text}`kmeans`. We do not know which of the three
-# differences explains the gap, so this is a failure to reproduce at our scale and not a refutation.
-# {doc}`../running` has the command for the full run, which we have not made.
+# Under the authors' own protocol the last step has an FG-ARI of {glue:text}`measured`, and k-means {glue:text}`kmeans`.
+# They report {glue:text}`claimed` for the checkpoint that is best on the test split. Chosen that way, ours has {glue:text}`best`, at step
+# {glue:text}`best_step`. We do not know which of the three differences explains the rest, so this is a failure to
+# reproduce at our scale and not a refutation. {doc}`../status` has the command for the full run.
 #
-# Note the last row, too. Calling the whole image one segment scores an FG-ARI of {glue:text}`one`
+# Note the single segment, too. Calling the whole image one segment scores an FG-ARI of {glue:text}`one`
 # under the standard protocol, because it is perfect on every image with a single object. Never read
 # FG-ARI without mBO.
 
@@ -158,7 +159,7 @@ print(f"{torch.stack(decided).mean():.3f}")
 #
 # ## What we learned
 #
-# The slots do follow things in the picture, but no better than clustering the features. The paper's
+# The slots do follow things in the picture, but little better than clustering the features. The paper's
 # appendix A7 names two more limits: four slots are there however simple the picture, so a flower is
 # cut up, and nothing tells two objects of one kind apart. {doc}`beyond` takes on all
 # three, after the rest of the paper's results.

@@ -63,10 +63,10 @@ display.numbers(
 # whole training signal: no labels, and no decoder that redraws the image. This book explains the
 # method with the code that runs it, measures it, and then improves it.
 #
-# **What we found.** On {glue:text}`images`, under the standard protocol, the paper's recipe at our
-# budget (DINO ViT-S/16, four masks) has a mean best overlap with the true objects of
-# {glue:text}`paper`. That is no better than the {glue:text}`kmeans` of plain k-means on the same
-# features, and its FG-ARI is below both k-means and the paper's figure.
+# **What we found.** On {glue:text}`images`, under the standard protocol, the paper's recipe after
+# 10,000 steps (DINO ViT-S/16, four masks) has a mean best overlap with the true objects of
+# {glue:text}`paper`, beside {glue:text}`kmeans` for plain k-means on the same features, and its FG-ARI is below the
+# paper's figure.
 # cwlib's default model (DINOv2 ViT-S/14, at most six masks) reaches
 # {glue:text}`ours`.
 #

@@ -50,7 +50,7 @@ display.table("reported", results.reported_by_dataset("Table 2", "mIoU"))
 # A3.2. Labels are used only to match clusters to classes. The *k-means* rows put each image's own
 # cluster centres in place of the slots.
 #
-# Our COCO-Stuff {cite:p}`caesar2016` maps are painted from COCO's JSON files. They label crowds, which
+# The book's COCO-Stuff {cite:p}`caesar2016` runs have not been made. Their maps are painted from COCO's JSON files. They label crowds, which
 # the official maps can leave out, and the images are not the curated list.
 #
 # ```{glue:md} scores

@@ -76,7 +76,7 @@ frames = {step: frame(head) for step, head in heads.items()}
 display.film("progress", frames, "Three held-out images, tinted by slot")
 scored = {step: heads[step] for step in (0, *list(heads)[3:7:3], steps)}
 scores = protocols.evaluate(predict, held_out, frozen, settings.size, progress=False)
-table = pd.DataFrame(scores).T[["FG-ARI", "mBO-i", "mIoU", "masks"]]
+table = pd.DataFrame(scores).T[["ARI", "FG-ARI", "mBO-i", "masks"]]
 display.table("scores", table.rename(columns={"masks": "Masks"}).reset_index(names="Head"))
 display.numbers(count=len(held_out), dataset=dataset, backbone=backbone)
 
@@ -98,7 +98,8 @@ display.numbers(count=len(held_out), dataset=dataset, backbone=backbone)
 # ```
 # :::
 #
-# The slots soon part the shapes from the ground. But they end with all shapes in one slot, so FG-ARI
+# Even untrained slots follow the shapes a little, since masks are walks on DINO's features. Training parts the
+# shapes from the ground. But it ends with all shapes in one slot, so mBO-i does not rise, FG-ARI
 # falls to almost nothing, and the spare slots go to the shapes' edges, a failure that the paper also
 # shows. k-means does better. {doc}`beyond` returns to this.
 #
@@ -108,9 +109,7 @@ display.numbers(count=len(held_out), dataset=dataset, backbone=backbone)
 # %% tags=["nbval-check-output"]
 print(f"first loss: {run.losses[0]:.3f}")
 print("the loss fell by a tenth:", run.losses[-1] < 0.9 * run.losses[0])
-print(
-    "mBO-i rose by five points:", scores[f"Step {steps}"]["mBO-i"] > scores["Step 0"]["mBO-i"] + 5
-)
+print("FG-ARI fell by half:", scores[f"Step {steps}"]["FG-ARI"] < scores["Step 0"]["FG-ARI"] / 2)
 
 # %% [markdown]
 # ## The fast path
@@ -153,5 +152,5 @@ print("gradients agree to ten decimal places:", gap < 1e-10)
 #
 # ## What we learned
 #
-# The walks alone move slots onto the things in a picture. Nearly all of the plain step's time goes into recomputing
+# The walks alone make slots that follow what is alike in a picture, which need not be one object each. Nearly all of the plain step's time goes into recomputing
 # frozen features, and without that a CPU is enough for real experiments. {doc}`discovery` is one.
