@@ -71,6 +71,11 @@ def _execute(name: str, notebook: Path, parameters: dict[str, Any], plain: bool)
     return None
 
 
+def _with(notebook: str, parameters: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    trains = notebook not in ("protocol", "speed")  # These two keep no checkpoints.
+    return parameters | {k: v for k, v in changes.items() if trains or k != "runs"}
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run each in turn. One that fails, as for a missing dataset, does not stop the rest."""
     add = (parser := argparse.ArgumentParser(description=__doc__)).add_argument
@@ -87,12 +92,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.dry_run:
         from cwlib.book.estimates import report
 
-        print(report({name: (notebook, own | changes) for name, (notebook, own) in runs.items()}))
+        print(
+            report(
+                {
+                    name: (notebook, _with(notebook, own, changes))
+                    for name, (notebook, own) in runs.items()
+                }
+            )
+        )
         return 0
     for name, (notebook, parameters) in runs.items():
         print(name, flush=True)
         source, title = ROOT / f"book/experiments/{notebook}.ipynb", f"{name}-{arguments.scale}"
-        if cause := _execute(title, source, parameters | changes, arguments.plain):
+        if cause := _execute(title, source, _with(notebook, parameters, changes), arguments.plain):
             print(f"{name}: {cause}", file=sys.stderr)
             failed.append(name)
     print(f"{len(runs) - len(failed)} of {len(runs)} finished.", *failed, sep="\nFailed: ")

@@ -3,7 +3,7 @@
 #
 # Slots divide one image. Do they also sort a whole collection into categories?
 #
-# **Not at our scale.** Every score is below the paper's, and on VOC the slots do no better than
+# **Not at our scale.** On VOC the score is far below the paper's, and the slots do little better than
 # k-means.
 
 # %% tags=["parameters", "remove-cell"]
@@ -66,5 +66,5 @@ display.table("reported", results.reported_by_dataset("Table 2", "mIoU"))
 # ## What we learned
 #
 # The clusters go to whatever is common in the collection. On VOC that is likely to be kinds of background, which the
-# benchmark counts as one class. COCO-Stuff-3 may suffer likewise here, since our images were not picked for
-# their sky, plants and ground. {doc}`beyond` sets the background aside first, and does far better on VOC.
+# benchmark counts as one class.
+# {doc}`beyond` sets the background aside first, and does far better on VOC.
