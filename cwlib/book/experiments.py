@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import shutil
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -166,7 +167,7 @@ class Experiment:
         path = self.runs / f"model-{key(self.settings, self.name)}.safetensors"
         self.run.model.save(path, half=True, overwrite=True)
         del self.run  # Its optimiser would otherwise stay in memory for every run of a sweep.
-        print("The model is in", path)
+        print("The model is in", path, file=sys.stderr)
         return kind(self.settings).load(path).to(self.backbone.device)
 
     def stages(self, stages: int | Sequence[int]) -> "list[Experiment]":
