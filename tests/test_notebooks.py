@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -27,7 +28,7 @@ def fault(source, notebook):
     if len(notebook.cells) != ("\n" + source.read_text()).count("\n# %%"):
         return "lost a cell"  # jupytext reads past cell markers after nested backtick fences.
     if "parameters" not in code[0].metadata.tags or not any(
-        "check_parameters(In)" in cell.source for cell in code
+        re.search(r"check_parameters\(In\)|Study\(.*globals\(\)", cell.source) for cell in code
     ):
         return "does not check its parameters"
     if source.parent.name != "experiments":

@@ -66,7 +66,7 @@ def test_no_other_record_changes_what_the_text_describes(tmp_path, monkeypatch):
     (tmp_path / "semantic").mkdir()
     for path in RECORDS.glob("semantic/semantic-voc-*.json"):
         record = json.loads(path.read_bytes())
-        written = vars(preset("as-written", **record["changes"]))
+        written = preset("as-written", **record["changes"]).values()
         others = [{}, {}, {"recipe": "as-written", "settings": written}]
         others += [
             {"settings": record["settings"] | change} for change in ({"slots": 5}, {"seed": 9})
