@@ -49,7 +49,8 @@ class FastWalks:
         """
         if self.settings.own is not None:
             slots = self.slots(parts, generator)
-            return *_losses(self.settings, *self.steps(parts, slots), goals, known), slots
+            up, down = self.steps(parts, slots)
+            return *_losses(self.settings, up, down, goals, known), slots
         compiled = self.compiled and kernels.usable(parts, self.settings.slots)
         walk = _compiled() if compiled else _both_walks
         return walk(self, parts, self.initial(len(parts), generator), goals, known)
