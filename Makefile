@@ -28,7 +28,7 @@ html: $(INSTALLED)
 	jupyter-book build . -W --keep-going -q
 
 test: lint html ## Lint, types, pytest and nbval
-	pytest
+	OMP_NUM_THREADS=1 pytest -n logical --maxprocesses 4 --dist loadgroup
 
 lint: $(INSTALLED)
 	ruff check .

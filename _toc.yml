@@ -20,6 +20,7 @@ parts:
     chapters:
       - file: book/chapters/beyond
       - file: book/chapters/foreground
+      - file: book/chapters/things
       - file: book/chapters/efficiency
   - caption: Use it
     chapters:
@@ -39,6 +40,7 @@ parts:
           - file: book/experiments/default
           - file: book/experiments/ladder
           - file: book/experiments/foreground
+          - file: book/experiments/things
           - file: book/experiments/speed
       - file: book/gpu
   - caption: Look it up

@@ -9,6 +9,8 @@ dependencies:
   - torchvision
   - timm>=1.0.20
   - safetensors
+  - contourpy>=1.2
+  - filelock>=3.12
   - numpy>=2
   - scipy
   - pillow>=11

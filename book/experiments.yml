@@ -76,6 +76,16 @@ foreground-whole:
   notebook: foreground
   book: {model: &shipped cwlib/inference/foreground.safetensors, tests: "ecssd:test@1000 duts:test@5019 voc07:trainval@5011"}
   paper: {model: *shipped, tests: "dut-omron:test@5168 voc12:trainval@11540 coco20k:test@19817"}
+things-coco:
+  notebook: things
+  book: &things {train_on: "folder:photos@1200 duts:train@800", tests: "coco:val@100", seeds: 1}
+  paper: {<<: *things, tests: "coco:val@5000", maskcut: vit_base_patch8_224.dino, maskcut_size: 480}
+things-maskcut-480:
+  notebook: things
+  book: {tests: "coco:val@100", only: Untrained, maskcut_size: 480}
+things-voc07:
+  notebook: things
+  book: {model: cwlib/inference/things.safetensors, tests: "voc07:trainval@5011"}
 
 extraction-ecssd:
   notebook: extraction

@@ -11,22 +11,30 @@ from cwlib.settings import Settings, preset
 
 if TYPE_CHECKING:
     from cwlib.cyclic_walks import CyclicWalks
-    from cwlib.inference.finder import Finder, foreground
-    from cwlib.inference.results import Foreground, Segmentation
-    from cwlib.inference.segmenter import Segmenter, segment
+    from cwlib.inference.defaults import analyse, detect, foreground, segment
+    from cwlib.inference.detector import Detector
+    from cwlib.inference.finder import Finder
+    from cwlib.inference.results import Foreground, Segmentation, Things
+    from cwlib.inference.segmenter import Segmenter
+    from cwlib.scoring.saved import evaluate
     from cwlib.semantic import categorise
     from cwlib.training import train
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = [
     "CwlibError",
     "CyclicWalks",
+    "Detector",
     "Finder",
     "Foreground",
     "Segmentation",
     "Segmenter",
     "Settings",
+    "Things",
+    "analyse",
     "categorise",
+    "detect",
+    "evaluate",
     "foreground",
     "preset",
     "segment",
@@ -35,15 +43,15 @@ __all__ = [
 
 _MODULES = {
     "CyclicWalks": "cyclic_walks",
+    "Detector": "inference.detector",
     "Finder": "inference.finder",
-    "Foreground": "inference.results",
-    "Segmentation": "inference.results",
     "Segmenter": "inference.segmenter",
     "categorise": "semantic",
-    "foreground": "inference.finder",
-    "segment": "inference.segmenter",
+    "evaluate": "scoring.saved",
     "train": "training",
 }
+_MODULES |= dict.fromkeys(("Foreground", "Segmentation", "Things"), "inference.results")
+_MODULES |= dict.fromkeys(("analyse", "detect", "foreground", "segment"), "inference.defaults")
 
 
 def __getattr__(name: str) -> Any:

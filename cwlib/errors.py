@@ -1,5 +1,6 @@
 """The one exception that users are meant to read."""
 
+from numbers import Integral
 from typing import Any
 
 
@@ -9,5 +10,5 @@ class CwlibError(ValueError):
 
 def expect(name: str, value: object, kinds: Any, words: str) -> None:
     """Refuse an argument of the wrong kind, in one sentence that does not show its content."""
-    if not isinstance(value, kinds) or (kinds is int and isinstance(value, bool)):
+    if not isinstance(value, kinds) or (kinds in (int, Integral) and isinstance(value, bool)):
         raise CwlibError(f"{name} must be {words}, not {type(value).__name__}.")

@@ -49,7 +49,7 @@ def objects(overlap: Tensor, salience: Tensor, split: float, most: int) -> Tenso
     Returns:
         The patches of each object, as (M, N) zeros and ones.
     """
-    tree = _tree(overlap)
+    tree = linked(overlap)
     labels = _relative_cut(tree, split, RELATIVE_CUT)
     if labels.max() >= most:
         labels = fcluster(tree, most, "maxclust") - 1
@@ -76,14 +76,14 @@ def regions(masks: Tensor, up: Tensor, parts: Tensor, merge: float) -> Tensor:
     used, index = (masks @ up.T).argmax(dim=1).unique(return_inverse=True)
     patches = _members(index, up) @ masks
     means = normalize(patches @ parts, dim=-1)
-    groups = _members(_cut(_tree(means @ means.T), merge), up)
+    groups = _members(_cut(linked(means @ means.T), merge), up)
     largest = (groups * patches.sum(dim=1)).argmax(dim=1)
     return used[largest[groups.argmax(dim=0)[index]]]
 
 
 def coarse_groups(overlap: Tensor) -> np.ndarray:
     """(N,) labels from :func:`walk_overlap`, coarse enough to keep most objects whole."""
-    return _relative_cut(_tree(overlap), COARSE_CUT, COARSE_RELATIVE_CUT)
+    return _relative_cut(linked(overlap), COARSE_CUT, COARSE_RELATIVE_CUT)
 
 
 def main_object(logits: Tensor, groups: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -118,7 +118,8 @@ def _relative_cut(tree: np.ndarray, distance: float, share: float) -> np.ndarray
     return _cut(tree, min(distance, max(LOWEST_CUT, share * tree[:, 2].max(initial=0))))
 
 
-def _tree(likeness: Tensor) -> np.ndarray:
+def linked(likeness: Tensor) -> np.ndarray:
+    """SciPy's average-linkage tree of items whose (N, N) distances are 1 - ``likeness``."""
     distances = squareform((1 - likeness).clamp_min(0).cpu().numpy(), checks=False)
     return linkage(distances, "average") if len(distances) else np.empty((0, 4))
 

@@ -5,9 +5,11 @@ import math
 import numpy as np
 import torch
 from PIL import Image
-from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate, pad
+
+from cwlib.scoring.boxes import box as box
+from cwlib.scoring.boxes import largest_box as largest_box
 
 # Edges are followed up to this many pixels. Beyond it, they are enlarged smoothly.
 MAX_REFINED = 1_500_000
@@ -15,8 +17,6 @@ MAX_REFINED = 1_500_000
 COARSE, MIDDLE, FINE = ((1, 2, 4), 6), ((1, 2, 4), 4), ((1, 2), 2)
 # Work is done in strips of this many entries, which stay in a CPU's cache.
 STRIP = {"cpu": 2**20, "cuda": 2**22}
-
-Box = tuple[int, int, int, int] | None
 
 
 def to_labels(masks: Tensor, size: tuple[int, int]) -> np.ndarray:
@@ -57,17 +57,6 @@ def _centres(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
 def enlarge(mask: Tensor, size: tuple[int, int]) -> np.ndarray:
     """One (h, w) soft mask, resized bilinearly to ``size`` (W, H): (H, W) float32."""
     return interpolate(mask[None, None].float().cpu(), size[::-1], mode="bilinear")[0, 0].numpy()
-
-
-def box(mask: np.ndarray) -> Box:
-    """A mask's left, top, right and bottom, the last two exclusive; ``None`` if it is empty."""
-    return Image.fromarray(mask).getbbox()
-
-
-def largest_box(mask: np.ndarray) -> Box:
-    """The :func:`box` of a mask's largest piece, where pieces join along edges, not corners."""
-    pieces, count = ndimage.label(mask)
-    return box(pieces == np.bincount(pieces[mask]).argmax() if count > 1 else mask)
 
 
 def guide(image: Image.Image) -> Image.Image:

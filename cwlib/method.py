@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
@@ -77,8 +78,13 @@ class Method(nn.Module):
     def __init__(self, settings: Settings, width: int) -> None:
         super().__init__()
         expect("settings", settings, Settings, "Settings, as from cwlib.preset")
-        expect("width", width, int, "a whole number")
-        self.settings, self.width, self.step, self.compiled = self.recipe(settings), width, 0, False
+        expect("width", width, Integral, "a whole number")
+        self.settings, self.width, self.step, self.compiled = (
+            self.recipe(settings),
+            int(width),
+            0,
+            False,
+        )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             self.build()
@@ -106,6 +112,10 @@ class Method(nn.Module):
     def build(self) -> None:
         """Create the layers."""
         raise NotImplementedError
+
+    def examples(self, samples: Sequence[Any], backbone: Any, progress: bool) -> Sequence[Any]:
+        """The samples whose views are trained on: those that were given, or others made of them."""
+        return samples
 
     def sources(self, rng: np.random.Generator, patch: int) -> list[Source]:
         """One draw of an image's training views. ``loss`` takes their outputs, in this order."""
@@ -156,12 +166,13 @@ class Method(nn.Module):
     def save(self, path: str | Path, *, half: bool = False, overwrite: bool = False) -> None:
         """Write one safetensors file with the weights (float16 if ``half``) and the settings."""
         expect("path", path, str | os.PathLike, "a path")
+        path = Path(path).expanduser()
         if not overwrite:
-            refuse_existing(Path(path))
+            refuse_existing(path)
         state = self.state_dict()
         state |= {k: v.half() for k, v in state.items() if half and v.is_floating_point()}
         header = {"settings": self.recipe(self.settings).values(), "width": self.width}
-        storage.write(Path(path), "model", state, header)
+        storage.write(path, "model", state, header)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -170,7 +181,7 @@ class Method(nn.Module):
         A method of your own is read only by its own class, since a file never chooses code.
         """
         expect("path", path, str | os.PathLike, "a path")
-        tensors, header = storage.read(Path(path), "model")
+        tensors, header = storage.read(Path(path).expanduser(), "model")
         name = header["settings"].get("method", "walks")
         kind: Any = cls
         if name != cls.name:

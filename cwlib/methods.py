@@ -10,11 +10,12 @@ from cwlib.errors import CwlibError
 from cwlib.peekaboo import Peekaboo
 from cwlib.salient import SalientHead
 from cwlib.settings import Settings
+from cwlib.things import ThingHead
 from cwlib.variants import FineTuned, Reconstructing
 
 _PAPERS: list[Any] = [CyclicWalks, Reconstructing, FineTuned, Peekaboo]
 _BASELINES = [SlotAutoencoder, Slate, BoQsa, Dinosaur, DinosaurMlp]
-BUILT_IN = {each.name: each for each in (*_PAPERS, *_BASELINES, SalientHead)}
+BUILT_IN = {each.name: each for each in (*_PAPERS, *_BASELINES, SalientHead, ThingHead)}
 
 
 def kind(settings: Settings) -> Any:

@@ -1,4 +1,4 @@
-"""The protocols for scoring object discovery, and the evaluator that every method shares."""
+"""The evaluator that every method of object discovery shares."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,15 +8,10 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from cwlib import evaluation, metrics
+from cwlib import evaluation
 from cwlib.backbone import Backbone
 from cwlib.datasets import Sample, Truth
-from cwlib.errors import CwlibError
-from cwlib.images import View
-
-SIDE = 320
-# Side of the centre window in native pixels; None is the image's whole short side.
-WINDOWS = {"standard": None, "spot": None, "authors": 224}
+from cwlib.scoring.discovery import framed, score, summarise, view
 
 
 @dataclass(frozen=True)
@@ -37,20 +32,9 @@ class Case:
 Predict = Callable[[Case], Mapping[Any, np.ndarray]]
 
 
-def view(protocol: str, size: int = SIDE) -> View:
-    """The part of an image that a protocol looks at."""
-    if protocol not in WINDOWS:
-        raise CwlibError(f"There is no protocol {protocol!r}; there are {', '.join(WINDOWS)}.")
-    return View(size, window=WINDOWS[protocol])
-
-
 def truth(sample: Sample, protocol: str, image: Image.Image | None = None) -> Truth:
     """A sample's labels, in the protocol's window. ``image`` is its own, if already decoded."""
-    full, crop = sample.truth_of(image or sample.image()), view(protocol).labels
-    if protocol == "spot":
-        background = Truth(full.instances.clip(0), full.classes.clip(0), full.authors)
-        full = full.with_crowds or background
-    return Truth(crop(full.instances), crop(full.classes), crop(full.authors))
+    return framed(sample.truth_of(image or sample.image()), protocol)
 
 
 def cases(
@@ -67,25 +51,6 @@ def cases(
         window = Image.fromarray(view(protocol).pixels(image))
         looks = seen["attention"][0] if attention else None
         yield Case(seen["features"][0], window, looks), truth(sample, protocol, image)
-
-
-def score(known: Truth, labels: np.ndarray, protocol: str) -> dict[str, float]:
-    """One image's scores in percent, and its mask count.
-
-    With no true object, FG-ARI is 100 and the overlaps are NaN, which leaves them out of a mean.
-    """
-    scored = known.authors if protocol == "authors" else known.instances
-    counts = metrics.contingency(scored, labels, ignored=True)
-    table = counts[1:]
-    if protocol == "authors":
-        overlap = {"mBO": metrics.mbo(table)}
-    else:
-        by_class = metrics.contingency(known.classes, labels)
-        overlap = {"mBO-i": metrics.mbo(table), "mBO-c": metrics.mbo(by_class)}
-    scores = {"FG-ARI": metrics.fg_ari(table), **overlap}
-    scores |= {"mIoU": metrics.miou(table), "ARI": metrics.ari(table)}
-    masks = int(np.count_nonzero(counts.any(axis=0)))
-    return {name: 100 * value for name, value in scores.items()} | {"masks": masks}
 
 
 def evaluate(
@@ -117,9 +82,4 @@ def evaluate(
             for method, labels in predict(case).items():
                 yield method, score(known, labels, protocol)
 
-    return evaluation.means(samples, backbone, rows, _means)
-
-
-def _means(table: list[dict[str, float]]) -> dict[str, float]:
-    columns = {name: np.array([row[name] for row in table]) for name in table[0]}
-    return {k: float(np.nanmean(v)) for k, v in columns.items() if not np.isnan(v).all()}
+    return evaluation.means(samples, backbone, rows, summarise)

@@ -1,6 +1,7 @@
 """cwlib's own head for the salient object: it starts from walks, and learns from colour edges."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from cwlib.masks import average
 from cwlib.method import Method, Source, uniform
 from cwlib.walks import transition
 
+SHIPPED = Path(__file__).parent / "inference/foreground.safetensors"
 HIDDEN, DROPOUT = 64, 0.3
 # Targets are refined at this many pixels along a patch, over these distances and rounds.
 GUIDE_PIXELS, DISTANCES, ROUNDS = 4, (1, 2, 4), 8
@@ -38,13 +40,7 @@ class SalientHead(Method, name="foreground"):
         return [(Whole(size, patch), ("features", "keys", "heads")), (guide, ("pixels",))]
 
     def prepare(self, epoch: Iterable[tuple[Tensor, ...]]) -> None:
-        total, count = self.mean.new_zeros(2, len(self.mean)), 0
-        for features, keys, *_ in epoch:
-            inputs = torch.cat([features, keys], dim=-1).flatten(0, 2)
-            total += torch.stack([inputs.mean(dim=0), inputs.square().mean(dim=0)])
-            count += 1
-        self.mean, square = total / count
-        self.spread = (square - self.mean.square()).clamp_min(1e-4).sqrt()
+        self.mean, self.spread = moments(epoch)
 
     def forward(self, features: Tensor, keys: Tensor, kept: Tensor | float = 1.0) -> Tensor:
         """(B, h, w, D) features and keys to (B, h, w) logits. ``kept`` scales each input."""
@@ -92,6 +88,17 @@ class SalientHead(Method, name="foreground"):
         kept = (uniform([2 * self.width], generator, keys) > DROPOUT) / (1 - DROPOUT)
         logits = self(features, keys, kept.to(features))[:, None]
         return bce(interpolate(logits, guides.shape[1:3], mode="bilinear")[:, 0], targets)
+
+
+def moments(epoch: Iterable[tuple[Tensor, ...]]) -> tuple[Tensor, Tensor]:
+    """The (2 D,) mean and spread of the features and keys with which each chunk starts."""
+    total, count = torch.zeros(()), 0
+    for features, keys, *_ in epoch:
+        inputs = torch.cat([features, keys], dim=-1).flatten(0, 2)
+        total = total + torch.stack([inputs.mean(dim=0), inputs.square().mean(dim=0)])
+        count += 1
+    mean, square = total / count
+    return mean, (square - mean.square()).clamp_min(1e-4).sqrt()
 
 
 def _looks(heads: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
@@ -12,7 +13,7 @@ from cwlib.errors import CwlibError, expect
 MAX_OBJECTS = 255
 _WALKS, _TOKENS = "walks walks+pixels walks+backbone", "slate bo-qsa"
 _SLOTS = f"{_WALKS} {_TOKENS} slot-attention dinosaur dinosaur-mlp"
-METHODS = (*_SLOTS.split(), "peekaboo", "foreground")
+METHODS = (*_SLOTS.split(), "peekaboo", "foreground", "things")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Settings:
             ``"centre"``, or the ``"whole"`` image squashed to a square.
         flip: Mirror half of the training views.
         views: Random views of each image, computed once and cached. With 0, every step runs the
-            backbone on fresh views, as the paper does.
+            backbone on fresh views, as the paper does. For ``things``, the views are collages.
         patches: Patches drawn from each view in a step; 0 takes all.
         centre: Subtract the training mean at each patch position from the features.
         slots: The number of slots, :math:`K`.
@@ -233,6 +234,10 @@ def _refuse(name: str, unread: Mapping[str, str]) -> None:
 
 
 def _typed(name: str, value: Any, kind: Any) -> Any:
+    if type(value).__module__ == "numpy" and value.ndim == 0:
+        value = value.item()
+    if kind is str and isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if get_origin(kind) is Literal:
         if value not in get_args(kind):
             raise CwlibError(f"{name} must be one of {get_args(kind)}, not {value!r}.")
@@ -327,6 +332,8 @@ FOREGROUND = Settings(
     seed_steps=80,
 )
 
+THINGS = FOREGROUND.replace(method="things").replace(steps=2000, weight_decay=0.05, clip="norm")
+
 
 def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Settings:
     """A named recipe, with any changes.
@@ -335,8 +342,9 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
         recipe: ``"default"`` is cwlib's own, the same for every dataset. ``"paper"`` follows the
             authors' released code. ``"as-written"`` follows the paper's text where that differs.
             ``"peekaboo"`` and ``"found"`` are those methods as released, and ``"foreground"`` is
-            cwlib's own for the salient object. The baselines are ``"slot-attention"``, ``"slate"``,
-            ``"bo-qsa"``, ``"dinosaur"`` (with its transformer) and ``"dinosaur-mlp"``.
+            cwlib's own for the salient object, as ``"things"`` is for ranked masks. The baselines
+            are ``"slot-attention"``, ``"slate"``, ``"bo-qsa"``, ``"dinosaur"`` (with its
+            transformer) and ``"dinosaur-mlp"``.
         dataset: Selects the authors' slots and loss weights. Generated scenes and folders, which
             they did not use, take those of VOC.
         **changes: Fields of :class:`Settings`.
@@ -345,6 +353,7 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
     expect("dataset", dataset, str, "the name of a dataset")
     found = PEEKABOO.replace(holes="none", seed_steps=100)
     fixed = {"default": DEFAULT, "foreground": FOREGROUND, "peekaboo": PEEKABOO, "found": found}
+    fixed["things"] = THINGS
     name = "voc" if dataset in ("scenes", "folder") or recipe in fixed else dataset
     if name not in PAPER:
         raise CwlibError(f"There is no preset for {dataset!r}; there are {', '.join(PAPER)}.")

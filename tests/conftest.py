@@ -13,6 +13,15 @@ from cwlib.settings import preset
 DINO = "vit_small_patch16_224.dino"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A notebook's cells share a kernel, so they share a worker. The longest files start first."""
+    for item in items:
+        if item.path.suffix == ".ipynb":
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    items.sort(key=lambda item: item.path.stem not in ("test_experiments", "test_make_gpu"))
+
+
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CWLIB_CACHE", str(tmp_path / ".cache"))

@@ -1,9 +1,10 @@
 import resource
+from pathlib import Path
 
-import numpy as np
 import pytest
 from torch.testing import assert_close
 
+from cwlib import CwlibError
 from cwlib.backbone.cache import CachedFeatures, render
 from cwlib.datasets import Sample
 from cwlib.images import View
@@ -33,14 +34,32 @@ def test_entries_follow_content_and_view_but_not_names(backbone, scenes, tmp_pat
 
 
 def test_a_full_disk_leaves_no_partial_entry(backbone, scenes, monkeypatch):
-    def fail(path, _):
-        path.write_bytes(b"\x93NUMPY")
+    def fail(path, content, real=Path.write_bytes):
+        real(path, content[:9])
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(np, "save", fail)
-    with pytest.raises(OSError, match="No space"):
+    monkeypatch.setattr(Path, "write_bytes", fail)
+    with pytest.raises(CwlibError, match=r"Cannot write .*features-1\.npy: No space"):
         CachedFeatures(backbone, [(scenes[0], View(32))])
     assert not stored()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda b: b[:999],
+        lambda b: b"",
+        lambda b: bytes(len(b)),
+        lambda b: b[:999].ljust(len(b), b"\0"),
+    ],
+)
+@pytest.mark.parametrize("files", ["*.npy", "*.json"])
+def test_a_damaged_entry_is_computed_again(backbone, scenes, damage, files):
+    items = [(scenes[0], View(32))]
+    before = CachedFeatures(backbone, items).read([0])
+    for path in cache_root().rglob(files):
+        path.write_bytes(damage(path.read_bytes()))
+    assert CachedFeatures(backbone, items).read([0]).equal(before)
 
 
 def test_the_whole_cache_is_its_views_in_order(backbone, scenes):

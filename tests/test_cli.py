@@ -12,7 +12,8 @@ from pycocotools.coco import COCO
 import cwlib
 from cwlib import cli
 from cwlib.book import ROOT
-from cwlib.cli import export, workers
+from cwlib.cli import workers
+from cwlib.scoring.boxes import solid
 
 
 def run(*arguments):
@@ -48,7 +49,7 @@ def test_segment_writes_labels_overlays_and_coco(photos, tmp_path):
     assert len(coco.imgToAnns[2]) == labels.max() + 1
     for annotation in coco.imgToAnns[2]:
         mask = labels == annotation["label"]
-        left, top, right, bottom = Image.fromarray(mask).getbbox()
+        left, top, right, bottom = Image.fromarray(solid(mask)).getbbox()
         assert np.array_equal(coco.annToMask(annotation), mask)
         assert annotation["bbox"] == [left, top, right - left, bottom - top]
 
@@ -87,14 +88,6 @@ def test_a_fresh_process_collects_garbage_again_after_its_imports(photos, tmp_pa
     options = "segment", photos, "--out", tmp_path / "out", "--model", photos / "absent"
     done = subprocess.run([sys.executable, "-c", code, *options], capture_output=True, text=True)
     assert (done.returncode, done.stderr.startswith("cwlib: ")) == (0, True)
-
-
-def test_images_never_share_an_output(tmp_path):
-    for name in ["x/a.jpg", "x/A.png", "x/b.jpg", "x/c.jpg", "y/b.jpg"]:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    names = export.plan([tmp_path / "x", tmp_path / "y", tmp_path / "x/c.jpg"])
-    assert sorted(map(str, names.values())) == ["A.png", "a.jpg", "c", "x/b.jpg", "y/b.jpg"]
 
 
 def test_train_then_segment_and_clear_the_cache(photos, tmp_path, monkeypatch, capsys):
@@ -154,7 +147,11 @@ def test_the_installed_package_works_without_the_checkout_or_the_book(photos, tm
 
     assert "torch" not in imports("--help")
     used = imports("segment", photos / "sub", "--out", "out")
-    used |= imports("foreground", photos / "sub", "--out", "cut")
+    assert (site / "cwlib/inference/foreground.safetensors").exists()
+    used |= imports("detect", photos / "sub", "--out", "things", "--polygons")
+    assert "torch" not in imports("evaluate", "out", "--truth", "out")
     used |= imports("train", photos / "sub", "--out", "model", "--steps", "1")
     assert "torch" in used and not used & {"matplotlib", "IPython", "pandas", "skimage"}
-    assert all(Path(tmp_path, name).exists() for name in ("out/b.png", "cut/b.png", "model"))
+    assert all(
+        Path(tmp_path, name).exists() for name in ("out/b.png", "things/b.things.json", "model")
+    )

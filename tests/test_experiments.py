@@ -80,10 +80,17 @@ def test_the_ladder_experiment(tmp_path):
 
 def test_the_speed_experiment(tmp_path):
     # One group cannot be made small, since `cwlib train` always computes 256 views, and
-    # test_make_gpu.py runs another.
-    groups = benchmark.GROUPS.keys() - {"interfaces", "speed-ups"}
+    # test_make_gpu.py runs the next four.
+    others = {"interfaces", "speed-ups", "inference", "training", "memory", "things"}
+    groups = benchmark.GROUPS.keys() - others
     found = execute("speed", tmp_path, groups=" ".join(groups), size=32, repeats=1, scale=0.01)
     assert {record["group"] for record in found if record["rows"]} == groups
+
+
+def test_the_benchmark_of_things(tmp_path, monkeypatch):
+    monkeypatch.setattr(benchmark.methods, "MASKCUT", TINY["backbone"])  # It spares a download.
+    (record,) = benchmark.run(tmp_path, ["things"], size=32, repeats=1, scale=0.01, device="cpu")
+    assert len({(row["name"], row["pixels"]) for row in record["rows"] if row["seconds"]}) == 8
 
 
 def test_the_peekaboo_experiment(tmp_path):
@@ -97,6 +104,13 @@ def test_the_foreground_experiment(tmp_path):
     options = {"train_on": "scenes:val", "tests": "scenes:val", "steps": 2, "seeds": 2}
     found = execute("foreground", tmp_path, changes={"size": 56, "train_size": 56}, **options)
     assert sorted(len(record["scores"]) for record in found if "scores" in record) == [1, 4]
+
+
+def test_the_things_experiment(tmp_path):
+    options = {name: value for name, value in ON_SCENES.items() if name != "backbone"}
+    options |= {"maskcut": TINY["backbone"], "maskcut_size": 64, "size": 84, "images": 3}
+    found = execute("things", tmp_path, **options)
+    assert {name for r in found for name in r.get("scores", ())} == {"cwlib", "Teacher", "MaskCut"}
 
 
 def test_the_extraction_experiment(tmp_path):
@@ -144,10 +158,11 @@ def test_the_protocol_experiment(tmp_path, tiny):
 
 def test_a_missing_dataset_does_not_stop_the_other_runs(tmp_path, monkeypatch, capfd):
     good = json.dumps({**ON_SCENES, "dataset": "scenes", "records": "records"})
-    text = "a: {notebook: semantic, book: {data: none}}\n\n"
+    text = "a: {notebook: semantic, book: {data: none}}\n\nc: {notebook: semantik, book: }\n"
     text += f"b: {{notebook: semantic, book: {good}}}"
     (tmp_path / "plan.yml").write_text(text, "utf-8-sig", newline="\r\n")
     monkeypatch.chdir(tmp_path)
     assert run.main(["--plan", "plan.yml"]) == 1
-    assert "fetch.py voc" in capfd.readouterr().err
+    errors = capfd.readouterr().err
+    assert "fetch.py voc" in errors and "no notebook 'semantik'" in errors
     assert len(list(tmp_path.glob("records/semantic/*.json"))) == 1

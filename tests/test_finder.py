@@ -75,6 +75,15 @@ def test_training_learns_the_shapes_without_their_labels(finder, scenes):
     assert metrics.iou(scenes[0].truth().instances > 0, found.mask) > 0.5
 
 
+def test_the_box_keeps_the_head_and_a_portrait_its_shoulders(finder):
+    astronaut = photo("astronaut").image()
+    left, top, right, bottom = finder(astronaut).box
+    assert top < 30 and bottom == 512 and left < 160 < 290 < right
+    for window in (100, 10, 370, 330), (140, 30, 310, 210):
+        portrait = finder(astronaut.crop(window))
+        assert portrait.mask[-12].mean() > 0.7 and portrait.box[1] < 20
+
+
 def test_a_slot_model_is_refused():
     with pytest.raises(CwlibError, match="does not find the foreground"):
         Finder(DEFAULT_MODEL)

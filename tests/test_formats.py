@@ -2,12 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 
-from cwlib import CwlibError, CyclicWalks, records
+from cwlib import CwlibError, CyclicWalks, preset, records
 from cwlib.book import ROOT
 from cwlib.method import Method
+from cwlib.runtime.files import cache_root
 from cwlib.training import Run
 
 FORMATS = ROOT / "tests/formats"
@@ -41,3 +43,27 @@ def test_foreground_models_of_format_1():
     )
     own, found = (Method.load(folder / f"model-1-{n}.safetensors") for n in ("foreground", "found"))
     assert [own(x, -x).item(), found(x).item()] == pytest.approx([-1.6561, 6.3819], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (rb"\"temperature\": 0.1", rb"\"temperature\": 0.9"),
+        (b"sha256", b"sha257"),
+        (b"version", b"versiom"),
+    ],
+)
+def test_a_models_checksum_covers_its_settings(tmp_path, old, new):
+    CyclicWalks(preset("paper"), 4).save(path := tmp_path / "model")
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(CwlibError, match="is damaged"):
+        CyclicWalks.load(path)
+
+
+def test_a_tilde_and_numpys_numbers_mean_what_they_say(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("CWLIB_CACHE", "~/cache")
+    settings = preset("paper", slots=np.int64(3), alpha=np.float32(2), flip=np.False_)
+    CyclicWalks(settings, np.int64(4)).save("~/model")
+    assert CyclicWalks.load("~/model").settings == preset("paper", slots=3, alpha=2, flip=False)
+    assert (tmp_path / "model").exists() and cache_root() == tmp_path / "cache"

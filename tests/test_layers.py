@@ -10,9 +10,9 @@ from cwlib.book import ROOT
 
 # A module imports only from its own line's package, or from a name before its own.
 ORDER = """
-errors settings runtime images datasets slots walks masks grouping bilateral metrics fast backbone
-records method slot_method cyclic_walks salient baselines variants peekaboo methods training
-evaluation protocols saliency inference semantic cli benchmark book
+errors settings runtime images datasets metrics scoring slots walks masks grouping bilateral fast
+backbone records method slot_method cyclic_walks salient things baselines variants peekaboo methods
+training evaluation protocols saliency inference semantic cli benchmark book
 """.split()  # noqa: SIM905
 # Method.load reads any of cwlib's own models, which all derive from Method.
 UPWARD = {("method", "methods")}

@@ -60,6 +60,7 @@ def test_voc_boxes_keep_difficult_objects_and_skip_parts(put, tmp_path, year):
 
 def test_coco20k_takes_the_listed_images_without_crowds(put, tmp_path):
     images = [{"id": n, "file_name": f"COCO_train2014_{n:012}.jpg"} for n in (9, 25)]
+    images = [image | {"width": 40, "height": 30} for image in images]
     box = {"image_id": 25, "bbox": [1.4, 2.0, 3.4, 4.0]}
     notes = [box | {"id": crowd, "iscrowd": crowd} for crowd in (0, 1)]
     content = json.dumps({"images": images, "annotations": notes})

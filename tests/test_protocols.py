@@ -9,6 +9,7 @@ from cwlib import datasets, protocols
 from cwlib.baselines import kmeans_masks, one_segment
 from cwlib.datasets import Sample, Truth
 from cwlib.masks import to_labels
+from cwlib.scoring import discovery
 
 
 def sample(labels):
@@ -43,7 +44,7 @@ def test_the_authors_protocol_by_hand(samples, backbone):
     assert scores == pytest.approx(expected | {"masks": 1, "scored": 2})
 
 
-@pytest.mark.parametrize("protocol", protocols.WINDOWS)
+@pytest.mark.parametrize("protocol", discovery.WINDOWS)
 def test_pixels_and_labels_share_a_window(samples, backbone, protocol):
     case, truth = next(protocols.cases(samples, backbone, 32, protocol))
     assert (np.array(case.image)[..., 0] == truth.instances).mean() > 0.99

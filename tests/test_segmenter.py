@@ -11,6 +11,7 @@ from cwlib.book import ROOT, results
 from cwlib.book.photos import photo
 from cwlib.inference.segmenter import DEFAULT_MODEL
 from cwlib.masks import to_labels
+from cwlib.scoring.boxes import solid
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,7 @@ def test_objects_subdivide_regions_at_the_photos_size(result):
     assert len(result) > len(result.slots) == len(np.unique(result.regions)) > 1
     for mask, region, box in zip(result.masks, result.region_of, result.boxes, strict=True):
         assert set(result.regions[mask]) == {region}
-        assert tuple(box) == Image.fromarray(mask).getbbox()
+        assert tuple(box) == Image.fromarray(solid(mask)).getbbox()
     for labels in (result.objects, result.regions):
         assert np.all(np.diff(np.bincount(labels.ravel())) <= 0)
 

@@ -132,3 +132,23 @@ def test_every_planned_run_is_accepted_by_its_notebook(scale):
         assert notebook == "speed" or dry_run(notebook, values).recipes, name
     with pytest.raises(CwlibError, match="no 'ablaton'"):
         run.plan(scale, ["ablaton"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a: {notebook: speed, book: {}}\na: {notebook: speed, book: {}}", "'a' is given twice"),
+        ("a: {notebook: speed, book: {size: 1, size: 2}}", "'size' is given twice"),
+        ("a: {notebook: speed, Book: {}}", "not notebook, Book"),
+        ("a: {notebook: speed}", "a should have notebook and any of"),
+    ],
+)
+def test_a_plan_that_would_drop_a_run_is_refused(tmp_path, text, cause):
+    (tmp_path / "plan.yml").write_text(text)
+    with pytest.raises(CwlibError, match=cause):
+        run.plan("book", file=tmp_path / "plan.yml")
+
+
+def test_a_repeated_line_of_a_list_counts_once(tmp_path):
+    (tmp_path / "list").write_text("b\na\n\nb \n")
+    assert parameters.lines(tmp_path / "list") == ["b", "a"]

@@ -1,11 +1,14 @@
 """Patch features on disk, so that the frozen backbone sees each view only once."""
 
 import hashlib
+import io
 import json
 import math
 import shutil
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count, groupby
 from pathlib import Path
 
@@ -22,7 +25,7 @@ from cwlib.runtime import loading, probes
 from cwlib.runtime.files import atomic, cache_root
 
 Item = tuple[Sample, AnyView]
-FORMAT = 3  # Raise it when a file would decode to other pixels, which no probe sees.
+FORMAT = 4  # Raise it when a file would decode to other pixels, which no probe sees.
 # Float16, in which entries are stored, rounds by about as much.
 TOLERANCE = 5e-4
 
@@ -59,8 +62,9 @@ class CachedFeatures:
 
     Each of the ``outputs`` of :meth:`cwlib.backbone.Backbone.look` is one float16 ``.npy`` file,
     named by image content, backbone, view and :meth:`edition`. Files appear whole or not at all,
-    so runs can be killed and can share a cache. They are read only when needed, so memory does
-    not grow with the dataset. With ``later``, nothing is computed until :meth:`fill`.
+    so runs can be killed and can share a cache. Each ends in a checksum, and one that is damaged
+    is computed again. They are read only when needed, so memory does not grow with the dataset.
+    With ``later``, nothing is computed until :meth:`fill`.
     """
 
     def __init__(
@@ -73,6 +77,7 @@ class CachedFeatures:
     ) -> None:
         self.backbone, self.items, self.device = backbone, items, backbone.device
         self.folder = cache_root() / f"features-v{FORMAT}/{backbone.label}"
+        self._sound: set[Path] = set()
         kinds = {type(view) for _, view in items}
         drawn = {kind: kind.example().pixels(probes.image()).tobytes() for kind in kinds}
         code = {kind: hashlib.sha256(pixels).hexdigest() for kind, pixels in drawn.items()}
@@ -86,22 +91,24 @@ class CachedFeatures:
             require_space(self.needed())
             self.fill(progress)
 
-    def edition(self, name: str, example: Tensor) -> str:
+    def edition(self, name: str, example: Tensor | np.ndarray) -> str:
         """``name`` and a number, which is new if the code now gives another ``example``."""
         now = probes.summary(example)
         for edition in (f"{name}-{number}" for number in count(1)):
             if not (path := self.folder / f"{edition}.json").exists():
                 with atomic(path) as scratch:
                     scratch.write_text(json.dumps(now))
-            if probes.agree(json.loads(path.read_bytes()), now, TOLERANCE):
-                break
+            with suppress(ValueError):  # A damaged file vouches for no entry.
+                if probes.agree(json.loads(path.read_bytes()), now, TOLERANCE):
+                    break
         return edition
 
     def missing(self, among: Sequence[int] | None = None) -> list[int]:
         """The items, of all or of some, that lack an output. Repeated views count once."""
         distinct = {self.keys[n]: n for n in (range(len(self.keys)) if among is None else among)}
-        names = self.editions.values()
-        return [n for n in distinct.values() if not all(self._path(n, e).exists() for e in names)]
+        indices, names = list(distinct.values()), self.editions.values()
+        held = loading.each(lambda n: all(self._has(self._path(n, e)) for e in names), indices)
+        return [index for index, whole in zip(indices, held, strict=True) if not whole]
 
     def needed(self) -> float:
         """About how many bytes :meth:`fill` would write."""
@@ -130,7 +137,7 @@ class CachedFeatures:
                 arrays = {name: [a for s in seen for a in _half(s[name])] for name in outputs}
                 _finish(writing)
                 writing = [
-                    writers.submit(_save, self._path(index, edition), array)
+                    writers.submit(self._save, self._path(index, edition), array)
                     for name, edition in self.editions.items()
                     for index, array in zip(indices, arrays[name], strict=True)
                 ]
@@ -171,8 +178,8 @@ class CachedFeatures:
         self, index: int, edition: str, compute: Callable[[Tensor], np.ndarray]
     ) -> np.ndarray:
         """An array made of a view's first output, which is computed if it is not yet stored."""
-        if not (path := self._path(index, edition)).exists():
-            _save(path, compute(self.read([index], next(iter(self.editions)))[0]))
+        if not self._has(path := self._path(index, edition)):
+            self._save(path, compute(self.read([index], next(iter(self.editions)))[0]))
         return np.load(path)
 
     def lacking(self, edition: str) -> int:
@@ -183,6 +190,20 @@ class CachedFeatures:
     def _path(self, index: int, edition: str) -> Path:
         return self.folder / f"{self.keys[index]}.{edition}.npy"
 
+    def _has(self, path: Path) -> bool:
+        if path not in self._sound and path.exists():
+            content = memoryview(path.read_bytes())
+            if len(content) > 4 and _checksum(content[:-4]) == content[-4:]:
+                self._sound.add(path)
+        return path in self._sound
+
+    def _save(self, path: Path, array: np.ndarray) -> None:
+        np.save(buffer := io.BytesIO(), array)
+        buffer.write(_checksum(buffer.getbuffer()))
+        with atomic(path) as scratch:
+            scratch.write_bytes(buffer.getbuffer())
+        self._sound.add(path)
+
 
 def _half(output: Tensor) -> np.ndarray:
     if not (output := output.half()).isfinite().all():
@@ -190,9 +211,8 @@ def _half(output: Tensor) -> np.ndarray:
     return output.cpu().numpy()
 
 
-def _save(path: Path, array: np.ndarray) -> None:
-    with atomic(path) as scratch:
-        np.save(scratch, array)
+def _checksum(content: memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
 
 
 def _finish(writing: list[Future[None]]) -> None:

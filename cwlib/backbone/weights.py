@@ -40,9 +40,9 @@ def pretrained(name: str, weights: str | Path | None) -> VisionTransformer:
     if not (timm.is_model(model) and name.startswith(("vit_", "deit"))):
         raise CwlibError(f"{name!r} is not a timm ViT; try 'vit_small_patch16_224.dino'.")
     if not weights and (folder := os.environ.get("CWLIB_WEIGHTS")):
-        local = Path(folder, f"{name}.safetensors")
+        local = Path(folder, f"{name}.safetensors").expanduser()
         weights = local if local.exists() else None
-    if weights and not Path(weights).is_file():
+    if weights and not (weights := Path(weights).expanduser()).is_file():
         raise CwlibError(f"The backbone's weights file {weights} is missing.")
     try:
         overlay: dict[str, Any] | None = {"url": url, "hf_hub_id": None} if url else None

@@ -1,8 +1,9 @@
-"""Two ways to find one object from the graph of patch likeness, with no training."""
+"""Three ways to find objects in the graph of patch likeness, with no training."""
 
 import numpy as np
 import torch
 from scipy import linalg, ndimage
+from scipy.sparse.linalg import eigsh
 from torch import Tensor
 
 from cwlib.walks import cosine
@@ -38,6 +39,30 @@ def tokencut(keys: Tensor, threshold: float = 0.2) -> Tensor:
     seed = int(np.abs(vector).argmax())
     vector *= np.sign(vector[seed])
     return _piece(vector > vector.mean(), seed, keys)
+
+
+def maskcut(keys: Tensor, threshold: float = 0.15, most: int = 3) -> Tensor:
+    """MaskCut (Wang et al., 2023): (h, w, D) keys to at most (``most``, h, w) zeros and ones.
+
+    It repeats TokenCut's cut, each time with the keys of the objects so far set to zero. A side
+    that holds three of the corners is the background, and a later mask of 1% or less is dropped.
+    """
+    flat, masks = keys.flatten(0, 1), list[Tensor]()
+    for _ in range(most):
+        links = np.where((cosine(flat, flat) > threshold).cpu().numpy(), 1, np.float32(1e-5))
+        scale = links.sum(axis=1) ** -0.5
+        start = np.cos(np.arange(len(links), dtype=np.float32))
+        # Lanczos finds the two vectors in a small part of the time of a dense solver.
+        vector = scale * eigsh(scale[:, None] * links * scale, 2, which="LA", v0=start)[1][:, 0]
+        vector *= np.sign(vector[np.abs(vector).argmax()])
+        corners = (vector > vector.mean()).reshape(keys.shape[:2])[[0, -1]][:, [0, -1]]
+        vector *= -1 if corners.sum() >= 3 else 1
+        mask = _piece(vector > vector.mean(), int(vector.argmax()), keys) * (1 - sum(masks))
+        if masks and mask.mean() <= 0.01:
+            break
+        masks.append(mask)
+        flat = flat * (1 - mask.view(-1, 1))
+    return torch.stack(masks)
 
 
 def _piece(mask: np.ndarray, seed: int, keys: Tensor) -> Tensor:

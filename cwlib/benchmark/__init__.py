@@ -23,6 +23,7 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "solver": steps.solver,
     "methods": methods.discovery,
     "saliency": methods.saliency,
+    "things": methods.things,
     "commands": processes.commands,
     "interfaces": processes.interfaces,
     "runs": processes.runs,

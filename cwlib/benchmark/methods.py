@@ -1,21 +1,31 @@
-"""The cost of each method: Cyclic Walks' Table 4, and section 3 of PEEKABOO's supplement."""
+"""The cost of each method: Cyclic Walks' Table 4, section 3 of PEEKABOO's supplement, MaskCut."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from torch import Tensor, nn
 
-from cwlib.baselines import lost, tokencut
-from cwlib.benchmark.harness import Bench, Row
+from cwlib.backbone import Backbone
+from cwlib.baselines import lost, maskcut, tokencut
+from cwlib.benchmark.harness import LARGE, SMALL, Bench, Row
 from cwlib.benchmark.steps import pixels, stepper
-from cwlib.images import Whole
+from cwlib.images import View, Whole, load_image
+from cwlib.inference.detector import Detector
 from cwlib.inference.finder import Finder
+from cwlib.inference.segmenter import Segmenter
 from cwlib.masks import enlarge
 from cwlib.methods import create
+from cwlib.peekaboo import refine
 from cwlib.runtime.devices import autocast
+from cwlib.scoring import coco
 from cwlib.settings import Settings, preset
+
+MASKCUT = "vit_base_patch16_224.dino"
 
 
 def _settings(bench: Bench, recipe: str, batch: int) -> Settings:
@@ -52,6 +62,43 @@ def discovery(bench: Bench) -> Iterator[Row]:
             "training": batch / seconds,
             "inference": batch / bench.seconds(partial(masks, model, pixels(bench, batch)), 3),
         }
+
+
+def maskcut_annotations(keys: Tensor, image: Image.Image) -> list[dict[str, Any]]:
+    """MaskCut's masks, scored in the order found. The bilateral solver stands in for its CRF."""
+    masks = (enlarge(mask, image.size) > 0.5 for mask in refine(maskcut(keys), image))
+    return [coco.annotation(m, 0, 0, image.size, score=1 / n) for n, m in enumerate(masks, 1)]
+
+
+def things(bench: Bench) -> Iterator[Row]:
+    """From a JPEG file to every mask, with the models loaded. The methods take turns."""
+    segmenter = Segmenter(device=bench.device)
+    detector, finder = (tool(backbone=segmenter.backbone) for tool in (Detector, Finder))
+    rival = Backbone(MASKCUT, device=bench.device)
+
+    def cut(file: Path, side: int) -> object:
+        view = View(rival.fit(side * bench.size // 224), share=None).pixels(
+            image := load_image(file)
+        )
+        return maskcut_annotations(rival.look(view[None], ["keys"])["keys"][0], image)
+
+    calls: dict[str, Callable[[Any], object]] = {
+        "segment": lambda file: segmenter(file).boxes,
+        "detect": lambda file: detector(file).annotations(),
+        "foreground": finder,
+    }
+    cuts = {f"MaskCut at {side}": partial(cut, side=side) for side in (480, 960)}
+    for size, count, chosen in ((SMALL, 8, calls | cuts), (LARGE, 3, calls)):
+        times = defaultdict(list)
+        for sample in bench.samples(bench.count(count), size):
+            for name, call in chosen.items():
+                times[name].append(bench.seconds(partial(call, sample.source), 1))
+        for name, seconds in times.items():
+            yield {
+                "name": name,
+                "pixels": "{} x {}".format(*size),
+                "seconds": float(np.mean(seconds)),
+            }
 
 
 def saliency(bench: Bench) -> Iterator[Row]:

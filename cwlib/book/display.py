@@ -149,12 +149,12 @@ def measured(name: str, rows: pd.DataFrame, by: Sequence[str], columns: Sequence
     glue(name, display.Markdown("\n\n".join(blocks)), display=False)
 
 
-def timed(name: str, rows: pd.DataFrame, caption: str) -> None:
+def timed(name: str, rows: pd.DataFrame, caption: str, decimals: int = 1) -> None:
     """Glue :func:`cwlib.book.results.timings` as a tab for each machine, the last first."""
     tabs = [
         f"::::{{tab-item}} {plain(machine)}\n:sync: {machine}\n\n"
         f":::{{table}} **Measured**. {caption}\n"
-        f"{_markdown(part.drop(columns='Hardware'))}\n:::\n::::"
+        f"{_markdown(part.drop(columns='Hardware'), decimals)}\n:::\n::::"
         for machine, part in rows.groupby("Hardware", sort=False)
     ]
     text = "\n".join([":::::{tab-set}", *reversed(tabs), ":::::"])

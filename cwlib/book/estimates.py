@@ -25,7 +25,7 @@ from cwlib.settings import Settings
 # A photograph of the usual size stands for all.
 PHOTO = Image.new("RGB", (500, 375))
 TASKS = dict.fromkeys(("peekaboo", "foreground", "extraction"), "saliency")
-TASKS |= {name: name for name in ("semantic", "protocol")}
+TASKS |= {name: name for name in ("semantic", "protocol")} | {"things": "detection"}
 
 
 def report(runs: Mapping[str, tuple[str, dict[str, Any]]]) -> str:
@@ -107,6 +107,8 @@ def _training(settings: Settings) -> Iterator[tuple[Any, float, float]]:
     vars(model)["settings"], (patch, _, _) = settings, _shape(settings.backbone)
     for view, outputs in model.sources(np.random.default_rng(0), patch):
         yield _entry(settings, view, outputs)
+    if settings.method == "things":  # The teacher sees each photograph first.
+        yield _entry(settings, whole(settings.train_size, patch), ["features", "keys", "attention"])
     if derived := model.derived((settings.train_size // patch) ** 2):
         yield (settings.backbone, derived.name), 0, derived.size
 
@@ -114,9 +116,9 @@ def _training(settings: Settings) -> Iterator[tuple[Any, float, float]]:
 def _scoring(study: Study, settings: Settings) -> Iterator[tuple[Any, float, float]]:
     """The same for a test image."""
     notebook, (patch, _, _) = study.folder.name, _shape(settings.backbone)
-    if TASKS.get(notebook) == "saliency":
+    if TASKS.get(notebook) in ("saliency", "detection"):
         source, time, size = _entry(settings, whole(settings.size, patch), ["features", "heads"])
-        yield source, time, size * (notebook != "foreground")
+        yield source, time, size * (notebook not in ("foreground", "things"))
     else:
         outputs = ["features"] + ["attention"] * settings.refine
         for window in {name == "authors" for name in study.protocols or [""]}:

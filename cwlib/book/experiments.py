@@ -75,7 +75,7 @@ class Split:
 
     def tested(self, task: str) -> dict[str, Any]:
         """The description, with a digest of the labels that a task is scored against."""
-        if task == "saliency" and self.boxes:
+        if task in ("saliency", "detection") and self.boxes:
             return {**self.description, "labels": self.boxes}
         return {**self.description, "labels": self.labels}
 

@@ -15,13 +15,13 @@ from cwlib.settings import FIELDS
 
 SUBSETS = ROOT / "data_scripts/subsets"
 _NAMES = {
-    int: "size test_size views steps batch_size slots seed seeds images repeats",
+    int: "size test_size views steps batch_size slots seed seeds images repeats maskcut_size",
     float: "ema scale",
     bool: "figures",
     dict: "changes each backbones",
     list: "stages",
     str: "dataset data train_on tests protocols recipe only holes groups photos backbone "
-    "first_backbone model model_file device precision records runs",
+    "first_backbone maskcut model model_file device precision records runs",
 }
 KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", dict: "a mapping"}

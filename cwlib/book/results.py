@@ -50,9 +50,10 @@ _readers: list[Path] = []
 
 def include(folder: str | None) -> None:
     """Have this notebook's tables show the records in a reader's folder beside the book's."""
-    if folder and not any(Path(folder).glob("*/[!.]*.json")):
-        raise CwlibError(f"{Path(folder).resolve()} has no records; give an experiment's records.")
-    _readers[:] = [Path(folder)] if folder else []
+    path = Path(folder or "").expanduser()
+    if folder and not any(path.glob("*/[!.]*.json")):
+        raise CwlibError(f"{path.resolve()} has no records; give an experiment's records.")
+    _readers[:] = [path] if folder else []
 
 
 def load(experiment: str, task: str, folder: Path | None = None) -> list[dict[str, Any]]:

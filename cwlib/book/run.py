@@ -11,19 +11,40 @@ from typing import Any
 
 import yaml
 
-from cwlib.book import ROOT, exit_with, given
+from cwlib.book import ROOT, assigned, exit_with, given
 from cwlib.errors import CwlibError
 
 PLAN = ROOT / "book/experiments.yml"
+SCALES = "book", "gpu", "paper"
 SHARED = "device", "records", "runs"
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would keep only the last."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        keys = [str(key.value) for key, _ in node.value]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(
+                f"{twice[0]!r} is given twice, from line {node.start_mark.line + 1}."
+            )
+        return node
 
 
 def plan(scale: str, names: Sequence[str] = (), file: Path = PLAN) -> dict[str, tuple[str, Any]]:
     """The notebook and parameters of each run at a scale, or of those that ``names`` choose."""
     try:
-        entries = yaml.safe_load(file.read_bytes())
-        runs = {k: (v["notebook"], v[scale]) for k, v in entries.items() if scale in v}
-    except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
+        entries = yaml.load(file.expanduser().read_bytes(), _Loader)
+        entries = {str(k): v for k, v in entries.items() if not str(k).startswith(".")}
+        for name, entry in entries.items():
+            if entry.keys() - SCALES != {"notebook"} or len(entry) < 2:
+                raise TypeError(
+                    f"{name} should have notebook and any of {', '.join(SCALES)}, "
+                    f"not {', '.join(entry)}."
+                )
+        runs = {k: (v["notebook"], {**(v[scale] or {})}) for k, v in entries.items() if scale in v}
+    except (OSError, yaml.YAMLError, AttributeError, TypeError) as error:
         raise CwlibError(f"{file} is not a readable list of experiments: {error}") from error
     for name in names:
         if not any(run.startswith(name) for run in runs):
@@ -32,10 +53,22 @@ def plan(scale: str, names: Sequence[str] = (), file: Path = PLAN) -> dict[str, 
     return {name: run for name, run in runs.items() if name in names or name.startswith(starts)}
 
 
+def source(notebook: str) -> Path:
+    """The file of the experiment that has this name."""
+    return ROOT / f"book/experiments/{notebook}.ipynb"
+
+
+def _cells(notebook: Path) -> list[dict[str, Any]]:
+    if not notebook.is_file():
+        known = ", ".join(sorted(path.stem for path in notebook.parent.glob("*.ipynb")))
+        raise CwlibError(f"There is no notebook {notebook.stem!r}; there are {known}.")
+    return json.loads(notebook.read_bytes())["cells"]
+
+
 def in_python(notebook: Path, parameters: dict[str, Any], dry: bool = False) -> None:
     """Run a notebook's cells in this process, with its parameters set as papermill sets them."""
     sources = []
-    for cell in json.loads(notebook.read_bytes())["cells"]:
+    for cell in _cells(notebook):
         if cell["cell_type"] == "code":
             sources.append("".join(cell["source"]))
         if "parameters" in cell["metadata"].get("tags", ()):
@@ -71,16 +104,18 @@ def _execute(name: str, notebook: Path, parameters: dict[str, Any], plain: bool)
     return None
 
 
-def _with(notebook: str, parameters: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    trains = notebook not in ("protocol", "speed")  # These two keep no checkpoints.
-    return parameters | {k: v for k, v in changes.items() if trains or k != "runs"}
+def _with(notebook: Path, changes: dict[str, Any]) -> dict[str, Any]:
+    """Those of the command's ``changes`` that a notebook declares."""
+    cells = (c for c in _cells(notebook) if "parameters" in c["metadata"].get("tags", ()))
+    declared = assigned("".join(next(cells)["source"]))
+    return {name: value for name, value in changes.items() if name in declared}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run each in turn. One that fails, as for a missing dataset, does not stop the rest."""
     add = (parser := argparse.ArgumentParser(description=__doc__)).add_argument
     add("names", nargs="*", metavar="NAME", help="default: all")
-    add("--scale", choices=["book", "gpu", "paper"], default="book")
+    add("--scale", choices=SCALES, default="book")
     add("--plan", type=Path, default=PLAN, help="another file like the book's")
     add("--plain", action="store_true", help="run without Jupyter, and keep no notebook")
     add("--dry-run", action="store_true", help="only list the runs, their cost and missing data")
@@ -92,19 +127,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.dry_run:
         from cwlib.book.estimates import report
 
-        print(
-            report(
-                {
-                    name: (notebook, _with(notebook, own, changes))
-                    for name, (notebook, own) in runs.items()
-                }
-            )
-        )
+        print(report({k: (n, own | _with(source(n), changes)) for k, (n, own) in runs.items()}))
         return 0
-    for name, (notebook, parameters) in runs.items():
+    for name, (notebook, own) in runs.items():
         print(name, flush=True)
-        source, title = ROOT / f"book/experiments/{notebook}.ipynb", f"{name}-{arguments.scale}"
-        if cause := _execute(title, source, _with(notebook, parameters, changes), arguments.plain):
+        try:
+            own, title = own | _with(source(notebook), changes), f"{name}-{arguments.scale}"
+            cause = _execute(title, source(notebook), own, arguments.plain)
+        except CwlibError as error:
+            cause = str(error)
+        if cause:
             print(f"{name}: {cause}", file=sys.stderr)
             failed.append(name)
     print(f"{len(runs) - len(failed)} of {len(runs)} finished.", *failed, sep="\nFailed: ")

@@ -1,5 +1,6 @@
 """An experiment notebook's parameters, turned into recipes, images and experiments."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -49,6 +50,8 @@ class Study:
         declared = namespace.keys() & (set().union(*map(assigned, cells)) or namespace)
         kinds = {k: kind for k, kind in parameters.KINDS.items() if k in declared}
         typed = {k: parameters.meant(k, namespace[k], kind) for k, kind in kinds.items()}
+        paths = {"records", "runs", "model", "model_file", "holes", "photos"} & typed.keys()
+        typed |= {k: os.path.expanduser(typed[k]) for k in paths if typed[k]}  # noqa: PTH111
         namespace.update(typed)
         self.values, self.dry = given(**typed), namespace.get("DRY_RUN", False)
         get = self.values.get
@@ -199,7 +202,7 @@ def compare(settings: Settings, train_on: str, tests: str, **values: Any) -> pd.
 def dry_run(notebook: str, values: dict[str, Any]) -> Study:
     """The study that an experiment would make of these parameters. No data or weights are read."""
     try:
-        run.in_python(ROOT / f"book/experiments/{notebook}.ipynb", values, dry=True)
+        run.in_python(run.source(notebook), values, dry=True)
     except _Planned as planned:
         return planned.args[0]
     raise CwlibError(f"The notebook {notebook} makes no experiments.")

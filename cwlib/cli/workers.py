@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from cwlib.images import MAX_PIXELS, pixel_count
+from cwlib.images.folders import Header
+from cwlib.images.reading import MAX_PIXELS
 from cwlib.runtime import loading
 from cwlib.runtime.devices import choose_device, speed_ups
 
@@ -90,7 +91,8 @@ def _window(futures: Iterator[Future[R]], size: int) -> Iterator[Future[R]]:
 
 def _fitting(files: Sequence[Path]) -> int:
     """How many of the files hold no more pixels together than one image may."""
-    return MAX_PIXELS // max((n for n in map(pixel_count, files) if 0 < n <= MAX_PIXELS), default=1)
+    counts = (Header.of(file).pixels for file in files)
+    return MAX_PIXELS // max((n for n in counts if 0 < n <= MAX_PIXELS), default=1)
 
 
 def _forked(count: int, start: Callable[..., None] | None = None, *given: Any) -> Executor:
@@ -111,6 +113,7 @@ def _adopt(load: Load[Any]) -> None:
     _loaded = cache(load)
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent stops it, after the file in hand.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

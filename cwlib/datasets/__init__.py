@@ -31,7 +31,7 @@ __all__ = [
 _SCENES = {"train": (96, 0), "val": (24, 1), "large": (1024, 2)}
 LOADERS: dict[str, Callable[[str, str | Path | None], list[Sample]]] = {
     "scenes": lambda split, _: scenes(*pick("scenes", split, _SCENES)),
-    "folder": lambda name, root: folder(data_root(root) / name),
+    "folder": lambda name, root: folder(data_root(root) / Path(name).expanduser()),
     "voc": voc,
     "coco": coco,
     "cocostuff27": partial(cocostuff, 27),

@@ -1,13 +1,12 @@
 """COCO instances (Lin et al., 2014)."""
 
-import io
-from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from pycocotools.coco import COCO
+from pycocotools import mask as rle
 
+from cwlib.datasets.instances import Entry, read_instances
 from cwlib.datasets.sample import IGNORE, Sample, Truth, data_root, lines, pick, require
 
 LAYOUT = "coco/ with <split>2017/ and annotations/instances_<split>2017.json"
@@ -18,8 +17,8 @@ def coco(split: str, root: str | Path | None = None) -> list[Sample]:
     base = data_root(root) / "coco"
     images = require(base / f"{split}2017", "coco", LAYOUT)
     annotations = require(base / f"annotations/instances_{split}2017.json", "coco", LAYOUT)
-    index = read_index(annotations)
-    return [_sample(index, number, images) for number in sorted(index.imgs)]
+    entries = read_instances(annotations).values()
+    return [labelled(entry, images) for entry in sorted(entries, key=lambda entry: entry.place)]
 
 
 def coco20k(split: str = "test", root: str | Path | None = None) -> list[Sample]:
@@ -28,38 +27,32 @@ def coco20k(split: str = "test", root: str | Path | None = None) -> list[Sample]
     layout = f"{pick('coco20k', split, {'test': 'coco20k'})}/ with {', '.join(parts)}"
     base = data_root(root) / "coco20k"
     images, annotations, listing = (require(base / part, "coco20k", layout) for part in parts)
-    index = read_index(annotations)
-    return [_sample(index, int(Path(line).stem[-12:]), images) for line in lines(listing)]
+    entries = read_instances(annotations)
+    return [labelled(entries[int(Path(line).stem[-12:])], images) for line in lines(listing)]
 
 
-def read_index(annotations: Path) -> COCO:
-    """An annotation file, indexed."""
-    with redirect_stdout(io.StringIO()):  # pycocotools prints its progress.
-        return COCO(annotations)
+def labelled(entry: Entry, images: Path) -> Sample:
+    """An image of a COCO file, which lies below the folder ``images``."""
+    truth, boxes = partial(_truth, entry), partial(_boxes, entry)
+    name = str(entry.name.with_suffix(""))
+    return Sample(name, images / entry.name, truth, upright=False, boxes=boxes, entry=entry)
 
 
-def _sample(index: COCO, image_id: int, images: Path) -> Sample:
-    file = images / index.imgs[image_id]["file_name"]
-    truth, boxes = partial(_truth, index, image_id), partial(_boxes, index, image_id)
-    return Sample(file.stem, file, truth, upright=False, boxes=boxes)
-
-
-def _boxes(index: COCO, image_id: int) -> np.ndarray:
-    boxes = np.reshape([a["bbox"] for a in index.imgToAnns[image_id] if not a["iscrowd"]], (-1, 4))
+def _boxes(entry: Entry) -> np.ndarray:
+    boxes = np.reshape([entry.box(a) for a in entry.annotations if not a.get("iscrowd")], (-1, 4))
     return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]).round()
 
 
-def _truth(index: COCO, image_id: int) -> Truth:
-    entry = index.imgs[image_id]
-    maps = np.zeros((7, entry["height"], entry["width"]), np.int32)
+def _truth(entry: Entry) -> Truth:
+    maps = np.zeros((7, *entry.shape), np.int32)
     instances, classes, authors, claims, all_instances, all_classes, all_claims = maps
-    for number, annotation in enumerate(index.imgToAnns[image_id]):
-        mask, category = index.annToMask(annotation).astype(bool), annotation["category_id"]
+    for number, annotation in enumerate(entry.annotations):
+        mask, category = rle.decode(entry.mask(annotation)).view(bool), annotation["class"]
         # As released: the first object weighs zero, and overlaps add up to other ids.
         authors[mask] += number
         all_instances[mask], all_classes[mask] = number + 1, category
         all_claims += mask
-        if not annotation["iscrowd"]:
+        if not annotation.get("iscrowd"):
             instances[mask], classes[mask] = number + 1, classes[mask].clip(min=category)
             claims += mask
     instances[claims > 1] = all_instances[all_claims > 1] = all_classes[all_claims > 1] = IGNORE

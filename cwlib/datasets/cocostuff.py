@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from pycocotools.coco import COCO
+from pycocotools import mask as rle
 
-from cwlib.datasets.coco import read_index
+from cwlib.datasets.instances import Entry, read_instances
 from cwlib.datasets.sample import IGNORE, Sample, Truth, data_root, indices, lines, pick, require
 
 # The PNG values of each coarse class, in the order that IIC and STEGO share. Twelve are things.
@@ -56,10 +56,10 @@ def cocostuff(classes: int, split: str, root: str | Path | None = None) -> list[
     if split == "json":
         base, layout = data_root(root) / "coco", "coco/annotations/{instances,stuff}_val2017.json"
         files = (base / f"annotations/{kind}_val2017.json" for kind in ("stuff", "instances"))
-        stuff, things = (read_index(require(file, "cocostuff", layout)) for file in files)
+        stuff, things = (read_instances(require(file, "cocostuff", layout)) for file in files)
         return [
-            sample(base / year / entry["file_name"], partial(_painted, stuff, things, number))
-            for number, entry in sorted(stuff.imgs.items())
+            sample(base / year / entry.name, partial(_painted, things.get(number), entry))
+            for number, entry in sorted(stuff.items())
         ]
     base = data_root(root) / "cocostuff"
     layout = f"cocostuff/ with images/{year}/, annotations/{year}/ and curated/{year}/"
@@ -76,11 +76,9 @@ def cocostuff(classes: int, split: str, root: str | Path | None = None) -> list[
     ]
 
 
-def _painted(stuff: COCO, things: COCO, number: int) -> np.ndarray:
-    entry = stuff.imgs[number]
-    values = np.full((entry["height"], entry["width"]), _UNLABELLED)
-    for index in (things, stuff):
-        for annotation in index.imgToAnns[number]:
-            if annotation["category_id"] != _OTHER:
-                values[index.annToMask(annotation) > 0] = annotation["category_id"] - 1
+def _painted(things: Entry | None, stuff: Entry) -> np.ndarray:
+    values = np.full(stuff.shape, _UNLABELLED)
+    for annotation in (*(things.annotations if things else ()), *stuff.annotations):
+        if annotation["category_id"] != _OTHER:
+            values[rle.decode(stuff.mask(annotation)) > 0] = annotation["category_id"] - 1
     return values

@@ -8,18 +8,20 @@ from typing import Any
 
 from cwlib.datasets.sample import Sample
 from cwlib.errors import CwlibError, expect
-from cwlib.images import SUFFIXES, find_images
+from cwlib.images import folders
 
 
 def folder(path: str | Path) -> list[Sample]:
-    """Every image in ``path`` and its subfolders."""
+    """Every image in ``path`` and its subfolders, without hidden files and cwlib's outputs."""
     expect("a folder", path, str | os.PathLike, "a path")
     path = Path(path).expanduser()
     if not path.is_dir():
         raise CwlibError(f"{path} is not a folder.")
-    if not (files := find_images(path)):
-        raise CwlibError(f"{path} holds no image ({', '.join(sorted(SUFFIXES))}).")
-    return [Sample(file.relative_to(path).as_posix(), file) for file in files]
+    if (found := folders.search(path)).faults:
+        raise CwlibError(found.faults[0])
+    if not found.photographs:
+        raise CwlibError(f"{path} holds no image, apart from any that cwlib wrote.")
+    return [Sample(file.relative_to(path).as_posix(), file) for file in found.photographs]
 
 
 def samples(images: Any) -> list[Sample]:

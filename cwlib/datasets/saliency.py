@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cwlib.datasets.sample import Sample, Truth, data_root, pick, require
-from cwlib.images import find_images, load_image
+from cwlib.images import load_image
 
 
 def duts(split: str, root: str | Path | None = None) -> list[Sample]:
@@ -30,7 +30,7 @@ def dut_omron(split: str = "test", root: str | Path | None = None) -> list[Sampl
 def _pairs(dataset: str, root: str | Path | None, images: str, masks: str) -> list[Sample]:
     base, layout = data_root(root), f"{images}/<stem>.jpg and {masks}/<stem>.png"
     # Old copies of DUTS have stray masks among the images.
-    files = [p for p in find_images(require(base / images, dataset, layout)) if p.suffix == ".jpg"]
+    files = sorted(require(base / images, dataset, layout).glob("[!.]*.jpg"))
     return [
         Sample(file.stem, file, partial(binary, base / masks / f"{file.stem}.png"), upright=False)
         for file in files

@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
+from cwlib.datasets.instances import Entry
 from cwlib.errors import CwlibError
 from cwlib.images import ImageLike, load_image
 
@@ -45,7 +46,8 @@ class Truth:
 class Sample:
     """An image and, in a labelled split, ways to read its truth. All are read on demand.
 
-    ``boxes`` gives (M, 4) left, top, right and bottom in pixels, the last two exclusive.
+    ``boxes`` gives (M, 4) left, top, right and bottom in pixels, the last two exclusive. ``entry``
+    holds the annotations of an image from a COCO file.
     """
 
     name: str
@@ -53,6 +55,7 @@ class Sample:
     truth: Callable[[], Truth] | None = None
     upright: bool = True
     boxes: Callable[[], np.ndarray] | None = None
+    entry: Entry | None = None
 
     def image(self) -> Image.Image:
         """The image, in RGB."""
@@ -99,8 +102,10 @@ def pick(dataset: str, split: str, splits: Mapping[str, T]) -> T:
 
 
 def lines(path: Path) -> list[str]:
-    """A text file's lines, whatever their ends, without blank ones or a byte-order mark."""
-    return [text for line in path.read_text("utf-8-sig").splitlines() if (text := line.strip())]
+    """A list's lines, whatever their ends, without blanks, repeats or a byte-order mark."""
+    return list(
+        dict.fromkeys(filter(None, map(str.strip, path.read_text("utf-8-sig").splitlines())))
+    )
 
 
 def indices(path: Path) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A photograph in, its salient object out."""
 
+import copy
 import os
 from collections.abc import Mapping
 from functools import cache
@@ -14,19 +15,21 @@ from torch import Tensor
 from cwlib import grouping, peekaboo
 from cwlib.backbone import Backbone
 from cwlib.errors import CwlibError, expect
-from cwlib.images import ImageLike, load_image, several, whole
-from cwlib.inference.results import Foreground
-from cwlib.masks import box, enlarge, largest_box, refine, to_labels
+from cwlib.images import ImageLike, load_layers, several, whole
+from cwlib.inference.detector import DEFAULT_MODEL, Detector
+from cwlib.inference.results import Foreground, is_blank
+from cwlib.masks import enlarge, largest_box, refine, to_labels
 from cwlib.method import Method
 from cwlib.peekaboo import Peekaboo
 from cwlib.runtime.devices import Precision, no_autocast
-from cwlib.salient import SalientHead
+from cwlib.salient import SHIPPED, SalientHead
+from cwlib.scoring.boxes import solid_box
+from cwlib.things import ThingHead
 
-DEFAULT_MODEL = Path(__file__).with_name("foreground.safetensors")
-# An image is blank if its colour bends by less than this many levels between patches.
-BLANK = 4
 # The refined mask is averaged and so timid. Its odds are raised to this power.
 SHARPNESS = 4
+# The main object's thing is grown from at most so many of the foreground's patches.
+SEEDS = 16
 
 
 class Finder:
@@ -53,21 +56,26 @@ class Finder:
     ) -> None:
         expect("model", model, Method | str | os.PathLike | None, "a foreground head or its file")
         if not isinstance(model, Method):
-            model = Method.load(model) if model else SalientHead.load(DEFAULT_MODEL)
+            model = Method.load(model) if model else SalientHead.load(SHIPPED)
         if not isinstance(model, SalientHead | Peekaboo):
             raise CwlibError(f"A {type(model).__name__} model does not find the foreground.")
         self.backbone = Backbone.of(model.settings, backbone, device=device, precision=precision)
         self.model = model.to(self.backbone.device)
         self.outputs = ["keys"] + ["features", "attention"] * isinstance(model, SalientHead)
+        head = _things() if isinstance(model, SalientHead) else None
+        names = "backbone", "weights", "final_norm"
+        fits = head and all(getattr(head.settings, n) == getattr(model.settings, n) for n in names)
+        self._detector = Detector(copy.deepcopy(head), backbone=self.backbone) if fits else None
 
     @no_autocast()
     def __call__(self, image: ImageLike) -> Any:
         """An image's :class:`~cwlib.Foreground`, at its own size. A list or batch gives a list."""
-        if several(image):
-            return [self(load_image(each)) for each in image]
-        image = load_image(image)
+        return [self._one(each) for each in image] if several(image) else self._one(image)
+
+    def _one(self, source: ImageLike) -> Foreground:
+        image, layer = load_layers(source)
         pixels = whole(self.model.settings.size, self.backbone.patch).pixels(image)
-        return self.from_features(image, self.backbone.look(pixels[None], self.outputs))
+        return self.from_features(image, self.backbone.look(pixels[None], self.outputs)).on(layer)
 
     @torch.no_grad()
     @no_autocast()
@@ -82,16 +90,38 @@ class Finder:
             return Foreground(image, soft, largest_box(soft > 0.5))
 
         logits = self.model(seen["features"], seen["keys"])[0]
-        if _is_blank(image, logits.shape[0], logits.shape[1]):
+        if is_blank(image, logits.shape[0], logits.shape[1]):
             return Foreground(image, np.zeros(image.size[::-1], np.float32), None)
         groups = self.groups(seen) if groups is None else groups
-        logits, main = grouping.main_object(logits, groups)
+        logits, main = self._subject(image, seen, logits, groups)
         masks = logits.sigmoid()[None]
         masks = refine(masks, image, near=True) if refined else masks
         soft = enlarge((SHARPNESS * masks[0].logit(eps=1e-6)).sigmoid(), image.size)
         mask = soft > 0.5
         mask &= to_labels(torch.stack([1 - main, main]), image.size).view(bool)
-        return Foreground(image, soft, box(mask) or largest_box(soft > 0.5))
+        return Foreground(image, soft, solid_box(mask) or largest_box(soft > 0.5))
+
+    def _subject(
+        self, image: Image.Image, seen: Mapping[str, Tensor], raw: Tensor, groups: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """:func:`grouping.main_object`, mended with the best thing that grows from the mask."""
+        logits, main = grouping.main_object(raw, groups)
+        inside = (raw > 0).flatten().nonzero()[:, 0]
+        if not (self._detector and len(inside)):
+            return logits, main
+        grown, scores, *_ = self._detector.grow(image, seen, inside[:: -(-len(inside) // SEEDS)])
+        shared = ((grown[0] > 0) & (logits > 0)).sum(dim=(1, 2))
+        thing, score = grown[0, best := (scores * shared).argmax()], scores[best]
+        # A portrait: one thing holds the foreground, and its shoulders run off the bottom.
+        holds = score > 0.5 and shared[best] > 0.9 * (logits > 0).sum()
+        if holds and (thing[-1] > 0).float().mean() > 1 / 3:
+            return raw.where(thing > 0, logits).maximum(thing), torch.ones_like(main)
+        # A head is above its body, while what stands beside it may be somebody else.
+        labels, fore = torch.from_numpy(groups).to(inside), logits > 0
+        held, areas = (
+            labels[each].bincount(minlength=groups.max() + 1) for each in (fore & (thing > 0), fore)
+        )
+        return logits, main.maximum((2 * held > areas)[labels] * fore * main.amax(dim=0))
 
     @staticmethod
     def groups(seen: Mapping[str, Tensor]) -> np.ndarray:
@@ -100,19 +130,6 @@ class Finder:
         return grouping.coarse_groups(overlap).reshape(seen["keys"].shape[1:3])
 
 
-def _is_blank(image: Image.Image, height: int, width: int) -> bool:
-    cells = np.array(image.resize((width, height), Image.Resampling.BILINEAR), np.int16)
-    return all(np.abs(np.diff(cells, 2, axis)).max(initial=0) < BLANK for axis in (0, 1))
-
-
-def foreground(image: ImageLike) -> Any:
-    """Find the salient object in a path, PIL image, array or tensor with the default model.
-
-    It gives a :class:`Foreground`, and for a list or a batch of images a list of them.
-    """
-    return _default()(image)
-
-
 @cache
-def _default() -> Finder:
-    return Finder()
+def _things() -> ThingHead:
+    return ThingHead.load(DEFAULT_MODEL)

@@ -1,7 +1,7 @@
 """A photograph in, its objects and regions out."""
 
 import os
-from functools import cache, partial
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -160,16 +160,3 @@ def _largest_first(areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The labels that cover any pixel, largest first, and each label's place in that order."""
     order = np.argsort(-areas, kind="stable")
     return order[: np.count_nonzero(areas)], order.argsort().astype(np.uint8)
-
-
-def segment(image: ImageLike, max_objects: int = MAX_OBJECTS) -> Any:
-    """Segment a path, PIL image, array or tensor with the default model, which is loaded once.
-
-    It gives a :class:`Segmentation`, and for a list or a batch of images a list of them.
-    """
-    return _default()(image, max_objects)
-
-
-@cache
-def _default() -> Segmenter:
-    return Segmenter()

@@ -32,6 +32,7 @@ class Batches:
     ) -> None:
         if not samples:
             raise CwlibError("There are no images to train on.")
+        samples = model.examples(samples, backbone, progress)
         self.samples, self.backbone, self.model = samples, backbone, model
         self.settings = model.settings
         self.kinds = self._sources(samples[0], 0)

@@ -92,7 +92,7 @@ def train(
     progress = progress and first_process
     run = Run(create(settings, backbone.width).to(backbone.device), backbone.dtype)
     batches = Batches(samples, backbone, run.model, progress)
-    path = Path(checkpoint) if checkpoint else None
+    path = Path(checkpoint).expanduser() if checkpoint else None
     identity: dict[str, Any] = {"settings": settings.values()}
     if path:
         identity |= {

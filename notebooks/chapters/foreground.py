@@ -43,7 +43,7 @@ def stages(image):
 
 
 titles = ["Image", "First guess", "Trained head", "Edges refined", "Result"]
-shown = {"stages": "flower china chelsea", "failures": "rocket coins astronaut"}
+shown = {"stages": "flower china astronaut", "failures": "rocket coins"}
 for name, photos in shown.items():
     rows = [stages(sample.image()) for sample in examples(photos, dataset, data)]
     display.figure(name, display.gallery(rows, titles))
@@ -70,6 +70,8 @@ for name, photos in shown.items():
 # 4. **Rivals are dropped.** On a new photograph, {doc}`walks along the attention <beyond>` group the
 #    patches. A group whose mean logit is below 0.7 of the best group's is removed, and the box goes
 #    round the largest piece of one group.
+# 5. **The subject stays whole.** The {doc}`things head <things>` grows a mask from that piece, and the box takes in what it finds above and
+#    below. If that thing holds the foreground and runs off the bottom, as in a portrait, the mask takes in all of it.
 #
 # ```{literalinclude} ../../cwlib/salient.py
 # :pyobject: SalientHead.target
@@ -172,9 +174,9 @@ for name, pixels in {
 # which can be wrong:
 #
 # ```{glue:figure} failures
-# :alt: Three photographs on which the mask or the box is wrong.
+# :alt: Two photographs on which the mask or the box is wrong.
 #
-# Thin structures are lost, a box among equals is arbitrary, and a head can fall outside its body's box.
+# Thin structures are lost, and a box among equals is arbitrary.
 # ```
 #
 # ## What we learned

@@ -76,6 +76,21 @@ print(subject.mask.shape, subject.soft.dtype, subject.box)
 subject
 
 # %% [markdown]
+# ## Things, and the one under a point
+#
+# `cwlib.detect(photo)`, or a {class}`~cwlib.Detector`, leaves out the background and gives each {doc}`thing <things>` a
+# score. `cwlib.analyse(photo)` gives objects, things and the subject for the cost of one pass.
+
+# %% mystnb={"image": {"alt": "The photograph in grey, with its confident things tinted."}}
+things = cwlib.Detector(device=device, precision="float32")(photo)
+print(things.above(0.15).scores.round(1))
+things
+
+# %% mystnb={"image": {"alt": "The thing at the middle of the photograph, cut out."}}
+picked = things.at(things.image.width // 2, things.image.height // 2)  # None if there is nothing
+None if picked is None else ImageOps.contain(things.cutout(picked), (300, 300))
+
+# %% [markdown]
 # ## Fewer or more objects
 #
 # `max_objects` sets a ceiling. For finer objects, lower the model's `split` setting.

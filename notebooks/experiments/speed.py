@@ -5,9 +5,7 @@
 # on an otherwise idle machine. A group that has a record for this hardware is not timed again.
 
 # %% tags=["parameters"]
-groups = (
-    ""  # any of: training inference memory scoring solver methods saliency commands interfaces runs
-)
+groups = ""  # such as "training inference things"; by default, all
 photos = None  # a folder of photographs, absolute or under the data root; None generates scenes
 data = None  # the data root; None takes CWLIB_DATA, or ./data
 size = 224  # side of ViT-S/8's input

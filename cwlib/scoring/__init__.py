@@ -1,0 +1,1 @@
+"""Masks to scores, with no backbone and no PyTorch."""

@@ -1,0 +1,55 @@
+"""From unlabelled photographs to the collages that the head is trained on."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from cwlib import salient
+from cwlib.backbone import Backbone
+from cwlib.backbone.cache import CachedFeatures
+from cwlib.datasets import Sample
+from cwlib.images import Whole
+from cwlib.runtime import probes
+from cwlib.things.collages import Taught, collage
+from cwlib.things.teacher import teach
+
+OUTPUTS = "features", "keys", "attention"
+
+
+def lessons(
+    samples: Sequence[Sample], count: int, backbone: Backbone, size: int, progress: bool
+) -> list[Sample]:
+    """So many collages of the samples, which the teacher sees at ``size``. Its work is cached."""
+    head = salient.SalientHead.load(salient.SHIPPED)
+    Backbone.of(head.settings, backbone)  # The teacher asks this head, which knows one backbone.
+    example = Whole(6 * backbone.patch, backbone.patch).pixels(probes.image())
+    example = teach(probes.image(), backbone.reference.look(example[None], OUTPUTS), head)
+    cache = CachedFeatures(
+        backbone, [(sample, Whole(size, backbone.patch)) for sample in samples], progress, OUTPUTS
+    )
+    edition, head = cache.edition("taught", example), head.to(backbone.device)
+
+    def taught(index: int) -> np.ndarray:
+        def compute(_: object) -> np.ndarray:
+            seen = {name: cache.read([index], name) for name in OUTPUTS}
+            return teach(samples[index].image(), seen, head)
+
+        return cache.derived(index, edition, compute)
+
+    if cache.lacking(edition):
+        for index in tqdm(range(len(samples)), "Teaching", disable=not progress):
+            taught(index)
+
+    def make(number: int) -> Image.Image:
+        rng = np.random.default_rng(number)
+
+        def draw() -> Taught:
+            index = int(rng.integers(len(samples)))
+            return samples[index].image(), taught(index)
+
+        return collage(draw, rng)
+
+    return [Sample(f"collage {number}", partial(make, number)) for number in range(count)]
