@@ -59,7 +59,7 @@ def test_discovery_by_hand_in_a_table_and_as_json(capsys):
 
 @pytest.mark.parametrize(("protocol", "expected"), [("standard", 100), ("spot", 50)])
 def test_255_is_ignored_or_background(protocol, expected):
-    save("truth/a.png", np.where(TRUTH == 2, 255, TRUTH).astype(np.uint8))
+    save("truth/a.png", paint(np.where(TRUTH == 2, 255, TRUTH)))
     save("found/a.png", TRUTH > 0)
     assert evaluate("found", "truth", protocol=protocol)["mBO-i"] == expected
 

@@ -188,11 +188,12 @@ class Folder:
         for file, root in roots.items():
             try:
                 check(file)
-                earlier = stems.get(_digest(self.relative(file)))
-                names = [earlier] if earlier else _names(file, root)
-                free = [name for name in names if taken.isdisjoint(_keys([name]))]
-                alone = [name for name in free if earlier or uses[str(name).casefold()] == 1]
-                job, finished = self._choose([Job(self, file, root, n) for n in free], alone)
+                names = _names(file, root)
+                alone = [name for name in names if uses[str(name).casefold()] == 1]
+                alone = [name for name in alone if taken.isdisjoint(_keys([name]))]
+                if earlier := stems.get(_digest(self.relative(file))):
+                    names = alone = [earlier]
+                job, finished = self._choose([Job(self, file, root, n) for n in names], alone)
             except CwlibError as error:
                 refused.append(str(error))
             except OSError as error:
@@ -208,7 +209,7 @@ class Folder:
         free, displaced, digest = None, None, ""
         for job in jobs:
             if job.stem not in alone and not os.path.lexists(job.paths[-1]):
-                continue
+                continue  # It could only be the name of this photograph before it moved.
             if not (notes := {path: note(path) for path in job.paths if path.exists()}):
                 free = free or (job if job.stem in alone else None)
                 continue

@@ -76,9 +76,9 @@ class Detector:
         logits = own_pieces(logits[0].cpu(), seeds)
         votes, scores = rank(logits.flatten(1), scores.cpu())
         mean = (votes @ logits.flatten(1)).view(1, -1, height, width).to(codes)
-        fine = self.model.detailed(mean, votes.to(codes) @ kernels, codes)[0]
-        colours = _guide(image, height, width).to(fine).permute(2, 0, 1).contiguous() / 255
-        fine = (average((fine - TRIM).sigmoid(), colours, *EDGES) - 0.5).cpu().numpy()
+        detailed = self.model.detailed(mean, votes.to(codes) @ kernels, codes)[0]
+        colours = _guide(image, height, width).to(codes).permute(2, 0, 1).contiguous() / 255
+        fine = (average((detailed - TRIM).sigmoid(), colours, *EDGES) - 0.5).cpu().numpy()
         for each in fine:
             np.minimum(each, -0.25, out=each, where=(each > 0) & ~solid(each > 0))
         found = Things(image, scores.numpy(), fine)

@@ -33,7 +33,7 @@ def solid(mask: np.ndarray) -> np.ndarray:
 
 def solid_box(mask: np.ndarray) -> Box:
     """The :func:`box` of :func:`solid`. In a large mask, the specks are told on every nth pixel."""
-    step = math.isqrt(mask.size // 2**21) + 1
+    step = math.isqrt(mask.size // 2**19) + 1
     if step == 1 or not (found := box(solid(mask[::step, ::step]))):
         return box(solid(mask))
     left, top = (max(0, step * (side - 1) + 1) for side in found[:2])

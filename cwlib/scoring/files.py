@@ -32,7 +32,7 @@ def values(path: Path) -> np.ndarray:
         raise CwlibError(f"Cannot read the mask {path}: {error}") from error
     if palette:
         # An optimiser turns a grey PNG into a palette of greys, in any order.
-        colours, top = np.reshape(palette, (-1, 3)), found.max()
+        colours, top = np.reshape(palette, (-1, 3)), int(found.max())
         greys = colours[: top + 1, 0]
         plain = (colours[: top + 1] == greys[:, None]).all() and len(set(greys)) == top + 1
         return greys.astype(np.uint8)[found] if plain and top else found

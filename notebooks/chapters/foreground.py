@@ -139,10 +139,11 @@ display.numbers(
 #
 # ## On whole test sets
 #
-# The model that ships was scored once on all of ECSSD, DUTS-TE and VOC 2007 `trainval`. It was neither trained nor
+# The model that ships was scored on all of ECSSD, DUTS-TE and VOC 2007 `trainval`. It was neither trained nor
 # tuned on an image of DUTS-TE. Of VOC07's 5,011, it was trained on the 205 that are also in VOC 2012 `train`, and their
 # labels helped to choose its settings. *IoU (authors)* counts only the pure white of a grey truth mask, as FOUND's and
-# PEEKABOO's code does, so it is the one to compare.
+# PEEKABOO's code does, so it is the one to compare. ECSSD was scored with step 5 of the recipe. DUTS-TE, VOC07 and the five seeds
+# above were scored without it.
 #
 # :::{table} **Measured** under the native protocol, with DINOv2 ViT-S/14 at 1,024 patches.
 # ```{glue:md} whole
