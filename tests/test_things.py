@@ -34,9 +34,14 @@ def test_a_point_picks_one_of_three_alike(detector):
     things = detector(scene)
     middle = things.at(315, 195)
     assert things.at(315, 140) == middle != things.at(125, 195)
-    assert metrics.iou(truth, np.array(things.cutout(middle))[..., 3]) > 0.8
+    assert metrics.iou(truth, np.array(things.pick(315, 195))[..., 3]) > 0.8
     assert {things.at(x, 195) for x in (125, 315, 505)} == {0, 1, 2}
     assert things.above().at(5, 5) is None
+
+
+def test_a_point_on_a_suit_picks_its_head_too(detector):
+    alpha = np.array(detector(photo("astronaut").image()).pick(200, 330))[..., 3]
+    assert alpha[40, 220] == alpha[100, 220] == 255 and alpha[150, 420] == alpha[60, 40] == 0
 
 
 def test_a_point_picks_a_whole_person_from_a_group(detector, benchmarks):
@@ -48,7 +53,7 @@ def test_a_point_picks_a_whole_person_from_a_group(detector, benchmarks):
             things = detector(sample.image())
             for mask in people:
                 y, x = np.unravel_index(ndimage.distance_transform_edt(mask).argmax(), mask.shape)
-                overlaps.append(metrics.iou(mask, things.mask(things.at(x, y))))
+                overlaps.append(metrics.iou(mask, np.array(things.pick(x, y))[..., 3]))
     assert len(overlaps) > 9 and np.median(overlaps) > 0.5
 
 
@@ -70,8 +75,8 @@ def test_masks_boxes_points_and_annotations_agree(detector, size):
 def test_a_blank_image_has_no_thing(detector, shape):
     things = detector(np.full(shape, 0.5))
     assert (len(things), things.boxes.shape, things.annotations()) == (0, (0, 4), [])
-    with pytest.raises(CwlibError, match="no thing at that point"):
-        things.cutout(things.at(0, 0))
+    with pytest.raises(CwlibError, match=r"no thing at \(0, 0\)"):
+        things.pick(0, 0)
     with pytest.raises(CwlibError, match="is outside"):
         things.at(-1, 0)
 

@@ -5,13 +5,14 @@ import io
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from PIL import Image
 from scipy.ndimage import find_objects
 
-from cwlib.errors import CwlibError
+from cwlib.errors import CwlibError, expect
 from cwlib.scoring import coco
 from cwlib.scoring.boxes import Box, box, solid_box
 
@@ -213,10 +214,25 @@ class Things:
             )
         return next((n for n in range(len(self)) if self.covers(n, x, y)), None)
 
-    def cutout(self, index: int | None) -> Image.Image:
+    def pick(self, x: float, y: float) -> Image.Image:
+        """The :meth:`cutout` of the thing :meth:`at` a pixel, made whole.
+
+        A much smaller thing that lies partly inside a larger one, as a head can, is joined to it.
+        """
+        if (index := self.at(x, y)) is None:
+            raise CwlibError(f"There is no thing at ({x}, {y}).")
+        masks = self.coarse > 0
+        areas = masks.sum(axis=(1, 2))
+        inside = (masks & masks[index]).sum(axis=(1, 2)) / np.minimum(areas, areas[index])
+        part = 3 * np.minimum(areas, areas[index]) < np.maximum(areas, areas[index])
+        joined = part & (inside > 0.3) & (inside < 0.9) & (self.scores > 0.3 * self.scores[index])
+        joined[index] = True
+        whole = self.coarse[joined].max(axis=0, keepdims=True)
+        return Things(self.image, self.scores[[index]], whole, self.layer).cutout(0)
+
+    def cutout(self, index: int) -> Image.Image:
         """One thing in RGBA, at the photograph's size. All else is transparent, and erased too."""
-        if index is None:
-            raise CwlibError("There is no thing at that point.")
+        expect("index", index, Integral, "a thing's number")
         return _cutout(self.layer or self.image, self.mask(index))
 
     def overlay(self, score: float = CONFIDENT) -> Image.Image:

@@ -70,7 +70,7 @@ for name, photos in shown.items():
 # 4. **Rivals are dropped.** On a new photograph, {doc}`walks along the attention <beyond>` group the
 #    patches. A group whose mean logit is below 0.7 of the best group's is removed, and the box goes
 #    round the largest piece of one group.
-# 5. **The subject stays whole.** The {doc}`things head <things>` grows a mask from that piece, and the box takes in what it finds above and
+# 5. **The subject stays whole.** The {doc}`things head <things>` grows a mask from the foreground, and the box takes in what it finds above and
 #    below. If that thing holds the foreground and runs off the bottom, as in a portrait, the mask takes in all of it.
 #
 # ```{literalinclude} ../../cwlib/salient.py

@@ -87,8 +87,8 @@ print(things.above(0.15).scores.round(1))
 things
 
 # %% mystnb={"image": {"alt": "The thing at the middle of the photograph, cut out."}}
-picked = things.at(things.image.width // 2, things.image.height // 2)  # None if there is nothing
-None if picked is None else ImageOps.contain(things.cutout(picked), (300, 300))
+x, y = things.image.width // 2, things.image.height // 2
+None if things.at(x, y) is None else ImageOps.contain(things.pick(x, y), (300, 300))
 
 # %% [markdown]
 # ## Fewer or more objects

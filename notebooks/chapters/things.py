@@ -107,14 +107,20 @@ display.figure("collage", display.gallery([lesson], ["Collage", "Its answers"]))
 # %% tags=["remove-cell", "nbval-check-output"]
 rows = results.scores("things", "detection")
 display.measured("results", rows, ["Method"], ["AP", "AP50", "AR", "box AP50"])
-published = results.reported_by_score("Things")
+published = results.reported("Things")
+published = published.pivot_table("Value", ["Method", "Dataset"], "Score", sort=False).reset_index()
 display.table("published", published[["Method", "Dataset", "AP", "AP50", "box AP50"]])
 own = results.own("things-coco", "things-maskcut-480", task="detection")
 best = own.groupby("Method")["AP"].max()
 assert best["cwlib"] > best["Teacher"] > best["MaskCut"]
 timed = results.timings("things")
 wide = timed.pivot_table("seconds", ["Hardware", "name"], "pixels", sort=False).reset_index()
-display.timed("speed", wide.rename(columns={"name": "Method"}), "Seconds a photograph.", 2)
+display.timed(
+    "speed",
+    wide.rename(columns={"name": "Method"}),
+    "Seconds a photograph, over 8 small and 3 large ones.",
+    2,
+)
 small = wide[wide["Hardware"] == wide["Hardware"].iloc[0]].set_index("name")["500 x 375"]
 display.numbers(
     gain=best["cwlib"] / best["MaskCut"],
@@ -144,7 +150,7 @@ display.numbers(
 # :::
 #
 # From a JPEG file to every mask, `detect` takes {glue:text}`cost` times as long as `segment`, and is {glue:text}`faster` times as fast as
-# MaskCut at the paper's number of patches.
+# MaskCut at the paper's number of patches. The methods took turns on one core, while another job used the other.
 #
 # ```{glue:md} speed
 # :format: myst
@@ -159,7 +165,7 @@ display.numbers(
 # ```
 #
 # Recall is the limit. A thing of fewer than about four patches is seldom found, one that something hides in the middle becomes two,
-# and a rider and a horse can be one. A collar can part a head from its body, as it does the astronaut's. A wall or a bush that stands out can score highly.
+# and a rider and a horse can be one. A collar can part a head from its body, as it does the astronaut's; {meth}`~cwlib.Things.pick` mends that only where the two overlap. A wall or a bush that stands out can score highly.
 #
 # ## What we learned
 #
