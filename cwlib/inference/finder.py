@@ -63,7 +63,7 @@ class Finder:
         self.model = model.to(self.backbone.device)
         self.outputs = ["keys"] + ["features", "attention"] * isinstance(model, SalientHead)
         head = _things() if isinstance(model, SalientHead) else None
-        names = "backbone", "weights", "final_norm"
+        names = "backbone", "weights", "final_norm", "colours"
         fits = head and all(getattr(head.settings, n) == getattr(model.settings, n) for n in names)
         self._detector = Detector(copy.deepcopy(head), backbone=self.backbone) if fits else None
 
