@@ -3,8 +3,8 @@
 #
 # Slots divide one image. Do they also sort a whole collection into categories?
 #
-# **Not at our scale.** On VOC the score is far below the paper's, and the slots do little better than
-# k-means.
+# **Not at our scale.** On VOC the score is far below the paper's, and the slots do no better than
+# k-means. On COCO-Stuff they are level with it in 27 classes, and far behind in three.
 
 # %% tags=["parameters", "remove-cell"]
 scores = ["mIoU", "Pixel accuracy"]
@@ -50,7 +50,7 @@ display.table("reported", results.reported_by_dataset("Table 2", "mIoU"))
 # A3.2. Labels are used only to match clusters to classes. The *k-means* rows put each image's own
 # cluster centres in place of the slots.
 #
-# The book's COCO-Stuff {cite:p}`caesar2016` runs have not been made. Their maps are painted from COCO's JSON files. They label crowds, which
+# The book's COCO-Stuff {cite:p}`caesar2016` runs use 100 images, whose maps are painted from COCO's JSON files. They label crowds, which
 # the official maps can leave out, and the images are not the curated list.
 #
 # ```{glue:md} scores
