@@ -4,14 +4,22 @@ VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 SCALE ?= book
 INSTALLED := $(VENV)/.cwlib-installed
+STRICT := -W --keep-going -q
 
 .PHONY: gpu gpu-import experiments book notebooks html test lint install
 
-book: notebooks ## Execute the chapters and write _build/html/index.html
-	$(MAKE) html
+# It works on a copy, so that the stored outputs, which nbval compares with, stay as they are.
+book: $(INSTALLED) ## Execute the chapters and write _build/html/index.html
+	rm -rf _build
+	mkdir -p _build/source
+	cp -R _config.yml _toc.yml CITATION.cff book cwlib _build/source
+	python -m cwlib.book.notebooks --into _build/source
+	jupyter-book build _build/source --path-output . $(STRICT)
 
-notebooks: $(INSTALLED)
+notebooks: $(INSTALLED) ## Store the chapters' outputs for nbval, and write the README's results and the pictures
 	python -m cwlib.book.notebooks
+	python -m cwlib.book.readme
+	python -m cwlib.book.pictures
 
 experiments: $(INSTALLED) ## Every run, or those that start with ONLY; SCALE=paper is full size; DRY=1 lists them
 	python -m cwlib.book.run --scale $(SCALE) $(if $(DRY),--dry-run) $(ONLY)
@@ -25,7 +33,7 @@ gpu-import: $(INSTALLED) ## Put the records of another machine's runs/gpu, given
 # Sphinx skips unchanged pages, so only a clean build reports every warning.
 html: $(INSTALLED)
 	rm -rf _build
-	jupyter-book build . -W --keep-going -q
+	jupyter-book build . $(STRICT)
 
 test: lint html ## Lint, types, pytest and nbval
 	OMP_NUM_THREADS=1 pytest -n logical --maxprocesses 4 --dist loadgroup

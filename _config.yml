@@ -12,6 +12,7 @@ sphinx:
     smartquotes_action: qe # Not dashes, which would turn --help into one.
     # The full list, because the default one includes Thebe, which raises a script error.
     extensions:
+      - cwlib.book.site
       - jupyter_book
       - myst_nb
       - sphinx_book_theme
@@ -25,8 +26,9 @@ sphinx:
       - sphinx.ext.viewcode
       - sphinxcontrib.bibtex
       - sphinxcontrib.katex
+    html_show_search_summary: false # A page on a disk cannot read another.
     html_static_path: [book/_static]
-    html_js_files: [walk.js]
+    html_js_files: [walk.js, page.js]
     html_css_files: [book.css]
     html_theme_options:
       navbar_persistent: []
@@ -38,3 +40,5 @@ sphinx:
     nitpicky: true
     nitpick_ignore_regex: [["py:.*", "(torch|numpy|PIL|collections)\\..*"]]
     myst_heading_anchors: 2
+    nb_merge_streams: true
+    nb_render_markdown_format: myst

@@ -50,5 +50,16 @@ parts:
       - file: book/protocols
       - file: book/model-card
       - file: book/api
+        sections:
+          - file: book/api/segmenting
+          - file: book/api/things
+          - file: book/api/salient
+          - file: book/api/scoring
+          - file: book/api/settings
+          - file: book/api/training
+          - file: book/api/methods
+          - file: book/api/images
+          - file: book/api/walks
+          - file: book/api/others
       - file: book/development
       - file: book/references

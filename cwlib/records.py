@@ -27,7 +27,9 @@ def hardware(backbone: Backbone) -> dict[str, Any]:
         name = torch.cuda.get_device_name(device)
     else:
         name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    counts = {"cores": os.cpu_count(), "threads": torch.get_num_threads()}
+    counts: dict[str, Any] = {"cores": os.cpu_count(), "threads": torch.get_num_threads()}
+    if device.type == "cpu":
+        counts["instructions"] = torch.backends.cpu.get_cpu_capability()
     precision = str(backbone.dtype).removeprefix("torch.")
     return {"device": name, **counts, "precision": precision, "processes": distributed.count()}
 

@@ -97,19 +97,15 @@ main = {
     "speed": cost("training", "Training"),
     "peekaboo": peekaboo("ECSSD", ["FOUND", "TokenCut", "LOST"]),
 }
-units = {"objects": "FG-ARI on VOC", "walks": "FG-ARI on VOC", "peekaboo": "IoU on ECSSD"}
-for name, outcome in main.items():
-    display.figure(
-        f"{name}-chart", display.claim(outcome.table, units.get(name, "Training, images a second"))
-    )
 
-# %% tags=["remove-cell", "nbval-check-output"]
-for name, outcome in main.items():
-    display.passage(
-        name,
+
+def show(name, unit, alt):
+    outcome = main[name]
+    display.say(
         f"We measure **{outcome.measured}** where the paper reports {outcome.reported}, and the "
-        f"order {plain(outcome.order)}.<br><small>{plain(outcome.setting)}: {outcome.verdict}.</small>",
+        f"order {plain(outcome.order)}.<br><small>{plain(outcome.setting)}: {outcome.verdict}.</small>"
     )
+    display.figure(display.claim(outcome.table, unit), alt)
 
 
 MOVI = {name: objects(name) for name in ("MOVi-C", "MOVi-E")}
@@ -118,158 +114,206 @@ TUNED = ["Frozen", "1-Fine-tune", "2-Learning-rate", "3-EMA"]
 tuned = claim("Table A1", "VOC", "FG-ARI", TUNED, variants, "finetune", "finetune")
 walks = [
     *(
-        (f"Table 1, {d} IoU", "table-1", f"extraction-{d.lower()}", two_slots(d))
+        (f"Table 1, {d} IoU", "extraction.ipynb#scores", f"extraction-{d.lower()}", two_slots(d))
         for d in ("Birds", "Dogs", "Cars", "Flowers")
     ),
     (
         "Table 1, ECSSD in their place",
-        "table-1",
+        "extraction.ipynb#scores",
         "extraction",
         two_slots("ECSSD", "extraction-ecssd", ["k-means"]),
     ),
     (
         "Table A2, VOC FG-ARI",
-        "voc-scores",
+        "discovery.ipynb#scores",
         "discovery-voc",
         objects("VOC", "discovery-coarse discovery-voc", [WALKS]),
     ),
-    ("Figure 4, VOC FG-ARI", "figure-4", "comparison-voc", objects("VOC", "comparison-voc")),
-    ("Figure 4, COCO FG-ARI", "figure-4", "comparison-coco", objects("COCO")),
-    *((f"Figure 4, {d} FG-ARI", "figure-4", f"comparison-{d.lower()}", MOVI[d]) for d in MOVI),
+    (
+        "Figure 4, VOC FG-ARI",
+        "comparison.ipynb#photographs",
+        "comparison-voc",
+        objects("VOC", "comparison-voc"),
+    ),
+    ("Figure 4, COCO FG-ARI", "comparison.ipynb#photographs", "comparison-coco", objects("COCO")),
+    *(
+        (
+            f"Figure 4, {d} FG-ARI",
+            "comparison.ipynb#photographs",
+            f"comparison-{d.lower()}",
+            MOVI[d],
+        )
+        for d in MOVI
+    ),
     (
         "Table A3, ClevrTex FG-ARI",
-        "figure-4",
+        "comparison.ipynb#photographs",
         "comparison-clevrtex",
         objects("ClevrTex", item="Table A3"),
     ),
     *(
-        (f"Table 2, {d} mIoU", "table-2", f"semantic-{n}", categories(d, f"semantic-{n}"))
+        (
+            f"Table 2, {d} mIoU",
+            "semantic.ipynb#scores",
+            f"semantic-{n}",
+            categories(d, f"semantic-{n}"),
+        )
         for d, n in {"VOC": "voc", "COCO-Stuff-27": "stuff27", "COCO-Stuff-3": "stuff3"}.items()
     ),
     *(
-        (f"Table 3, {d} {name}", "table-3", f"ablation-{d.lower()}", ablated(d, kind))
+        (
+            f"Table 3, {d} {name}",
+            "ablations.ipynb#one-change-at-a-time",
+            f"ablation-{d.lower()}",
+            ablated(d, kind),
+        )
         for d in ("VOC", "COCO")
         for name, kind in KINDS.items()
     ),
-    ("Table A1, VOC FG-ARI", "table-a1", "finetune", tuned),
-    ("Table 4, images trained a second", "table-4", "speed", main["speed"]),
-    ("Table 4, images inferred a second", "table-4", "speed", cost("inference", "Inference")),
-    ("Table 4, MB of memory", "table-4", "speed", cost("peak MiB", "Memory (MB)", least=True)),
+    ("Table A1, VOC FG-ARI", "ablations.ipynb#training-the-backbone-too", "finetune", tuned),
+    (
+        "Table 4, images trained a second",
+        "efficiency.ipynb#the-five-methods",
+        "speed",
+        main["speed"],
+    ),
+    (
+        "Table 4, images inferred a second",
+        "efficiency.ipynb#the-five-methods",
+        "speed",
+        cost("inference", "Inference"),
+    ),
+    (
+        "Table 4, MB of memory",
+        "efficiency.ipynb#the-five-methods",
+        "speed",
+        cost("peak MiB", "Memory (MB)", least=True),
+    ),
 ]
 hiding = [
-    ("Slides, ECSSD IoU", "saliency-scores", "peekaboo-variants", main["peekaboo"]),
-    ("Slides, DUTS-TE IoU", "saliency-scores", "peekaboo-variants", peekaboo("DUTS-TE", ["FOUND"])),
+    (
+        "Slides, ECSSD IoU",
+        "peekaboo.ipynb#against-the-other-methods",
+        "peekaboo-variants",
+        main["peekaboo"],
+    ),
+    (
+        "Slides, DUTS-TE IoU",
+        "peekaboo.ipynb#against-the-other-methods",
+        "peekaboo-variants",
+        peekaboo("DUTS-TE", ["FOUND"]),
+    ),
     (
         "Section 3, images inferred a second",
-        "saliency-cost",
+        "efficiency.ipynb#the-salient-object",
         "speed",
         timed("saliency", "inference", ["PEEKABOO", "TokenCut"]),
     ),
 ]
-for paper, items in {"walks-results": walks, "peekaboo-results": hiding}.items():
-    lines = []
+
+
+def lines(items):
+    rows = []
     for item, section, runs, outcome in items:
         run.plan("paper", [runs])  # Fails on a name that would run nothing.
-        command = f"<small>`make experiments SCALE=paper ONLY={runs}`</small>"
-        measured = f"**{outcome.measured}**<br><small>{plain(outcome.setting)}</small>"
-        order = f"<br><small>Order {plain(outcome.order)}</small>" * bool(outcome.order)
-        lines.append(
+        scores = [f"Measured **{outcome.measured}**"] * bool(outcome.measured)
+        scores += [f"Reported {outcome.reported}"] * bool(outcome.reported)
+        notes = [f"Order {outcome.order}."] * bool(outcome.order)
+        notes += [f"{outcome.setting}."] * bool(outcome.setting)
+        notes = f"{plain(' '.join(notes))}{'<br>' * bool(notes)}`make experiments SCALE=paper ONLY={runs}`"
+        rows.append(
             {
-                "Result": Markup(f"{{ref}}`{item} <{section}>`<br>{command}"),
-                "Measured": Markup(measured) if outcome.measured else None,
-                "Reported": outcome.reported or None,
-                "Verdict": Markup(f"**{outcome.verdict}**{order}"),
+                "Result": Markup(f"[{item}](chapters/{section})<br>**{outcome.verdict}**"),
+                "Score": Markup(f"{'. '.join(scores)}<br><small>{notes}</small>"),
             }
         )
-    display.table(paper, pd.DataFrame(lines))
+    display.table(pd.DataFrame(rows))
 
-counts = {name: progress(results.planned(name)) for name in run.plan("book") if name != "speed"}
-waiting = [
-    f"`{name}` ({done} of {total})" for name, (done, total) in counts.items() if done < total
-]
-display.passage(
-    "waiting",
-    f"These runs of the book's own scale still lack models: {', '.join(waiting)}."
-    if waiting
-    else "Every run of the book's own scale is on record.",
-)
 
 # %% [markdown]
 # ## The main claims
 #
-# Hatched bars are **reported**, and solid ones **measured**, under the same protocol.
+# Hatched bars are **reported**, and solid ones **measured**, under the same [protocol](protocols.md), which also defines the scores.
 #
 # ### Cyclic Walks finds objects better than DINOSAUR and k-means
-#
-# ```{glue:md} objects
-# :format: myst
-# ```
-#
-# ```{glue:figure} objects-chart
-# :alt: Reported and measured FG-ARI on VOC for Cyclic Walks, DINOSAUR and k-means.
-# ```
-#
+
+# %% tags=["remove-input"]
+show(
+    "objects",
+    "FG-ARI on VOC",
+    "Reported and measured FG-ARI on VOC for Cyclic Walks, DINOSAUR and k-means.",
+)
+
+# %% [markdown]
 # ### Both of its walks are needed
-#
-# ```{glue:md} walks
-# :format: myst
-# ```
-#
-# ```{glue:figure} walks-chart
-# :alt: Reported and measured FG-ARI on VOC with both walks, and with each alone.
-# ```
-#
+
+# %% tags=["remove-input"]
+show(
+    "walks",
+    "FG-ARI on VOC",
+    "Reported and measured FG-ARI on VOC with both walks, and with each alone.",
+)
+
+# %% [markdown]
 # ### It trains faster than methods with a decoder
-#
-# ```{glue:md} speed
-# :format: myst
-# ```
-#
-# ```{glue:figure} speed-chart
-# :alt: Training speeds of five methods, reported on an RTX A5000 and measured here.
-# ```
-#
+
+# %% tags=["remove-input"]
+show(
+    "speed",
+    "Images a second",
+    "Training speeds of five methods, reported on an RTX A5000 and measured here.",
+)
+
+# %% [markdown]
 # ### PEEKABOO finds the salient object better than LOST and TokenCut, and as well as FOUND
-#
-# ```{glue:md} peekaboo
-# :format: myst
-# ```
-#
-# ```{glue:figure} peekaboo-chart
-# :alt: Reported and measured IoU on ECSSD for PEEKABOO, FOUND, TokenCut and LOST.
-# ```
-#
+
+# %% tags=["remove-input"]
+show(
+    "peekaboo",
+    "IoU on ECSSD",
+    "Reported and measured IoU on ECSSD for PEEKABOO, FOUND, TokenCut and LOST.",
+)
+
+# %% [markdown]
 # ## Every result
 #
 # *Reproduced* means within 2 points at full size, and *differs* that one figure is not. *Stand-in only*
 # means another backbone, budget or test set, and *not run* that no record has the paper's protocol. *Order* says whether the paper's method led those that it is
 # said to lead; a baseline that has not learned is not counted. Spreads are standard deviations over
 # seeds. Each command makes its row at full size.
-#
-# ```{glue:md} waiting
-# :format: myst
-# ```
-#
+
+# %% tags=["remove-input", "nbval-check-output"]
+counts = {name: progress(results.planned(name)) for name in run.plan("book") if name != "speed"}
+waiting = [
+    f"`{name}` ({done} of {total})" for name, (done, total) in counts.items() if done < total
+]
+display.say(
+    f"These runs of the book's own scale still lack models: {', '.join(waiting)}."
+    if waiting
+    else "Every run of the book's own scale is on record."
+)
+
+# %% [markdown]
 # ### Cyclic Walks
-#
-# ```{glue:md} walks-results
-# :format: myst
-# ```
-#
+
+# %% tags=["remove-input", "nbval-check-output"]
+lines(walks)
+
+# %% [markdown]
 # ### PEEKABOO
 #
 # We have the supplement and the authors' slides, but not the main paper.
-#
-# ```{glue:md} peekaboo-results
-# :format: myst
-# ```
-#
+
+# %% tags=["remove-input", "nbval-check-output"]
+lines(hiding)
+
+# %% [markdown]
 # ### Diagrams and galleries
 #
 # These make no measurable claim. Galleries show generated scenes or freely licensed photographs.
 #
 # | Figure | Verdict |
 # |---|---|
-# | {ref}`Figure 1 <figure-1>`, {doc}`Figure 2 <chapters/walks>`, {ref}`Figure A1 <figure-a1>`, {ref}`Figure A7 <figure-a7>` | redrawn |
-# | {ref}`Figures 3a and A2 <figure-3a>`; {ref}`Figures 3b and A3 to A6 <figure-3b>` | redrawn on other images |
-# | PEEKABOO's {ref}`Figure 1 <peekaboo-figure-1>` and {ref}`Figure 2 <peekaboo-figure-2>` | redrawn, with generated holes and other images |
+# | [Figure 1](chapters/comparison.ipynb#five-methods), [Figure 2](chapters/walks.ipynb), [Figure A1](chapters/differences.ipynb#the-presets), [Figure A7](chapters/semantic.ipynb#three-tasks) | redrawn |
+# | [Figures 3a and A2](chapters/extraction.ipynb#two-slots); [Figures 3b and A3 to A6](chapters/comparison.ipynb#successes-failures-and-instances) | redrawn on other images |
+# | PEEKABOO's [Figure 1](chapters/peekaboo.ipynb#the-method) and [Figure 2](chapters/peekaboo.ipynb#side-by-side) | redrawn, with generated holes and other images |

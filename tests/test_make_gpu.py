@@ -125,12 +125,12 @@ def test_a_gpus_records_get_their_tab_and_verdicts(device, context, tab, tmp_pat
         record = {"version": 1, "task": "benchmark", "group": "methods", "hardware": hardware}
         record |= {"date": date, "rows": rows, **extra}
         (tmp_path / f"speed/{date}.json").write_text(json.dumps(record))
-    glued = []
+    said = []
     monkeypatch.setattr(results, "RECORDS", tmp_path)
-    monkeypatch.setattr(display, "glue", lambda name, value, display: glued.append(value.data))
-    display.timed("", results.timings("methods")[["Hardware", "training"]], "")
+    monkeypatch.setattr(display, "say", said.append)
+    display.timed(results.timings("methods")[["Hardware", "training"]], "")
     first = "A later CPU, 2 threads, float32" if tab is None else f"{device}, float32{tab}"
-    assert glued[0].splitlines()[1] == f"::::{{tab-item}} {first}"
+    assert said[0].partition("</label>")[0].endswith(f">{first}")
     names = ["Cyclic Walks", "SLATE"]
     found = [verdicts.timed("methods", "training", names, least).verdict for least in (False, True)]
     assert found == (["stand-in only"] * 2 if tab is None else ["reproduced", "differs"])

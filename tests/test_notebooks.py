@@ -9,9 +9,13 @@ import jupytext
 import nbformat
 import pandas as pd
 import pytest
+import yaml
+from bs4 import BeautifulSoup
+from nbconvert import HTMLExporter
 
-from cwlib import records
-from cwlib.book import ROOT, display
+from cwlib import __version__, records
+from cwlib.book import ROOT, display, readme
+from cwlib.book.guides import guide
 from cwlib.book.notebooks import stored
 
 SOURCES = sorted(ROOT.glob("notebooks/**/*.py"))
@@ -21,6 +25,11 @@ WALKS = ROOT / "notebooks/chapters/walks.py"
 def fault(source, notebook):
     def content(cells):
         return [(cell.source, cell.metadata.get("tags", [])) for cell in cells]
+
+    if (guides := content(notebook.cells[1:2]))[0][1] == ["generated"]:
+        if guides[0][0] != guide(source.stem):
+            return "stale"
+        del notebook.cells[1]
 
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     if content(notebook.cells) != content(jupytext.read(source).cells):
@@ -37,8 +46,8 @@ def fault(source, notebook):
         checked = [o for c in code if "nbval-check-output" in c.metadata.tags for o in c.outputs]
         if not checked:
             return "checks nothing"
-        if any("record/image/" in kind for output in checked for kind in output.get("data", ())):
-            return "checks a glued picture"  # Its bytes change with the encoder's version.
+        if any(kind.startswith("image/") for output in checked for kind in output.get("data", ())):
+            return "checks a picture"  # Its bytes change with the encoder's version.
     return None
 
 
@@ -57,10 +66,7 @@ def test_every_stored_notebook_has_a_source():
         ({"source": "pass"}, "stale"),
         ({"execution_count": None}, "not executed"),
         ({"outputs": []}, "checks nothing"),
-        (
-            {"outputs": [{"data": {"application/papermill.record/image/png": ""}}]},
-            "checks a glued picture",
-        ),
+        ({"outputs": [{"data": {"image/png": ""}}]}, "checks a picture"),
     ],
 )
 def test_faulty_notebooks_are_caught(change, expected):
@@ -88,11 +94,46 @@ def test_nbval_fails_when_the_librarys_temperature_changes(tmp_path):
     assert "Cell execution caused an exception" not in done.stdout
 
 
-def test_text_in_tables_stays_text(monkeypatch):
-    glued = []
-    monkeypatch.setattr(display, "glue", lambda name, value, display: glued.append(value.data))
-    display.table("", pd.DataFrame({"a": ["<b>x|y_z"], "b": [None], "c": [1.26]}))
-    assert glued[0].splitlines()[2] == "| \\<b\\>x\\|y\\_z | \N{EN DASH} | 1.3 |"
+def test_text_in_tables_stays_text():
+    text = display.markdown(pd.DataFrame({"a": ["<b>x|y_z"], "b": [None], "c": [1.26]}))
+    assert text.splitlines()[2] == "| \\<b\\>x\\|y\\_z | \N{EN DASH} | 1.3 |"
+
+
+def as_jupyter_draws(notebook):
+    exporter = HTMLExporter(template_name="basic", exclude_input=False)
+    page = BeautifulSoup(exporter.from_notebook_node(notebook)[0], "html.parser")
+    for code in page.select(".input, pre"):
+        code.decompose()
+    assert not re.search(r"\{(glue|doc|ref|cite|func|class|meth)|:::|```|\*\*|\| --- ", page.text)
+    return page
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_jupyter_draws_every_figure_and_table(source):
+    notebook = nbformat.read(stored(source), 4)
+    shown = [o["data"] for cell in notebook.cells for o in cell.get("outputs", ()) if "data" in o]
+    assert not any("papermill" in kind for data in shown for kind in data)
+    page = as_jupyter_draws(notebook)
+    pictures = sum(any(kind.startswith("image/") for kind in data) for data in shown)
+    tables = sum(data.get("text/markdown", "").count("\n| --- ") for data in shown)
+    assert len(page.select(".output_area img")) >= pictures
+    assert len(page.select(".output_markdown table")) == tables
+
+
+def test_a_readers_own_run_shows_its_results(tmp_path):
+    notebook = ROOT / "book/chapters/discovery.ipynb"
+    command = [sys.executable, "-m", "papermill", notebook, "out.ipynb", "-p", "dataset", "scenes"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    page = as_jupyter_draws(nbformat.read(tmp_path / "out.ipynb", 4))
+    assert len(page.select(".output_area img")) == 2 and len(page.select("table")) >= 4
+    assert re.search(r"the last step has an FG-ARI of \d+\.\d", page.text)
+
+
+def test_the_readme_and_the_citation_are_current():
+    text = readme.README.read_text()
+    assert readme.current(text) == text, "run: make notebooks"
+    assert readme.current(text.replace("| VOC val (217): cwlib | ", "| 9")) == text
+    assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == __version__
 
 
 def test_full_size_records_reach_the_book_with_no_edit(tmp_path):

@@ -1,5 +1,6 @@
 """The built book, opened from disk. ``make test`` builds it first."""
 
+import json
 import shutil
 from pathlib import Path
 from urllib.parse import urlparse
@@ -8,6 +9,7 @@ from urllib.request import url2pathname
 import pytest
 from playwright.sync_api import sync_playwright
 
+from cwlib import Settings, __version__
 from cwlib.book import ROOT
 
 SITE = ROOT / "_build/html/book"
@@ -15,6 +17,15 @@ CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(
     not (CHROMIUM and SITE.exists()), reason="needs Chromium and a build"
 )
+CUT_OFF = (
+    "all => all.filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.innerText)"
+)
+# A row's name and its first value must fit, and the name must stay when the rest scrolls.
+OUT_OF_VIEW = """all => all.filter(table => table.offsetWidth).filter(table => {
+  const [name, value] = table.rows[0].cells, right = value.getBoundingClientRect().right;
+  table.parentElement.scrollLeft = 999;
+  return right > innerWidth || name.getBoundingClientRect().left < 0;
+}).map(table => table.rows[0].innerText)"""
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +54,11 @@ def test_page_is_whole_at_phone_width(page, path):
     page.goto(path.as_uri())
     assert page.locator(".math").count() == page.locator(".math:has(.katex)").count()
     assert page.locator(".katex-error").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    for width in (390, 320):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.locator("div.math").evaluate_all(CUT_OFF) == []
+    assert page.locator("article table").evaluate_all(OUT_OF_VIEW) == []
     for alt in page.locator("article img").evaluate_all("all => all.map(image => image.alt)"):
         assert alt and "_images" not in alt
     for link in map(urlparse, page.locator("a[href]").evaluate_all("all => all.map(a => a.href)")):
@@ -80,3 +95,79 @@ def test_the_film_of_training_answers_touch_and_keys(page):
         action()
         frames.add(page.locator(".film img").get_attribute("src"))
     assert len(frames) == 3
+
+
+def picture(page):
+    return page.locator(".walk canvas").evaluate("canvas => canvas.toDataURL()")
+
+
+def test_a_chosen_patch_stays_and_every_temperature_shows(page):
+    page.goto((SITE / "chapters/walks.html").as_uri())
+    stage, slider = page.locator(".walk-stage"), page.locator(".walk input").first
+    stage.click(position={"x": 150, "y": 90})
+    chosen, box = picture(page), slider.bounding_box()
+    page.mouse.move(box["x"], box["y"], steps=20)
+    pictures = [picture(page)]
+    for value in ("0.5", "1"):
+        slider.fill(value)
+        pictures.append(picture(page))
+    assert pictures[0] == chosen and len(set(pictures)) == 3
+
+
+def test_thumb_label_and_picture_agree_after_back(page):
+    page.goto((SITE / "chapters/index.html").as_uri())
+    slider = page.locator(".walk input")
+    slider.fill("0.7")
+    page.locator("article a[href*=slots]").first.click()
+    page.wait_for_load_state()
+    page.go_back()
+    shown, value = picture(page), slider.input_value()
+    assert float(page.locator(".walk output").inner_text()) == float(value)
+    slider.dispatch_event("input")
+    assert picture(page) == shown
+
+
+def test_a_swipe_on_the_landing_photograph_scrolls(page):
+    page.goto((SITE / "chapters/index.html").as_uri())
+    box, touch = page.locator(".walk-stage").bounding_box(), page.context.new_cdp_session(page)
+    for step, kind in enumerate(["touchStart", *["touchMove"] * 8, "touchEnd"]):
+        points = [{"x": 200, "y": box["y"] + 250 - 25 * step}] * (kind != "touchEnd")
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    page.wait_for_function("scrollY > 50")
+
+
+def test_a_tap_enlarges_a_figure(page):
+    page.goto((SITE / "chapters/discovery.html").as_uri())
+    page.locator(".cell_output > img").first.tap()
+    assert page.locator("dialog.enlarged img").bounding_box()["width"] > 2 * 390
+    page.keyboard.press("Escape")
+    page.locator("dialog.enlarged").wait_for(state="detached")
+
+
+def test_downloads_save_the_whole_source(page):
+    saved = {}
+    for name in ("chapters/photos", "model-card"):
+        page.goto((SITE / f"{name}.html").as_uri())
+        with page.expect_download() as download:
+            page.locator(".btn-download-source-button").dispatch_event("click")
+        saved[download.value.suggested_filename] = download.value.path().read_text()
+    assert json.loads(saved["photos.ipynb"])["nbformat"] == 4
+    assert saved["model-card.md"] == (ROOT / "cwlib/MODEL_CARD.md").read_text()
+
+
+def test_a_search_lands_on_a_setting_with_its_default(page):
+    page.goto(f"{(SITE.parent / 'search.html').as_uri()}?q=temperature")
+    address = page.locator("ul.search a").first.evaluate("link => link.href")
+    assert address.endswith("api/settings.html#cwlib.Settings.temperature")
+    page.goto(address)
+    for name in Settings().values():
+        entry = page.locator(f"dl:has(> [id='cwlib.Settings.{name}'])")
+        assert f"= {getattr(Settings(), name)!r}" in entry.locator("dt").inner_text()
+        assert entry.locator("dd").inner_text().strip()
+
+
+def test_the_book_says_how_to_cite_it_and_links_its_references(page):
+    page.goto((SITE / "references.html").as_uri())
+    assert f"cwlib {__version__}, under the Apache" in page.locator("article").inner_text()
+    entries = page.locator("#references .citation")
+    assert entries.count() == entries.filter(has=page.locator("a.external")).count() > 10

@@ -19,17 +19,19 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 40
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: ~/.cache/huggingface
           key: backbones-${{ hashFiles('cwlib/settings.py') }}
       # PyTorch's CPU build is gigabytes smaller, and the runner has no GPU.
       - run: make test PIP_ARGS="--extra-index-url https://download.pytorch.org/whl/cpu"
-      - uses: actions/upload-pages-artifact@v3
+        env:
+          CWLIB_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: _build/html
 
@@ -46,4 +48,4 @@ jobs:
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

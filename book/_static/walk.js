@@ -1,4 +1,5 @@
 // The book's live figures: where a walk from one patch lands or should land, and a film to scrub.
+// Their sliders refuse autocomplete, with which Back would move a thumb and tell no script.
 "use strict";
 
 const decode = (text) => Float64Array.from(Int8Array.from(atob(text), (c) => c.charCodeAt(0)), (v) => v / 127);
@@ -26,7 +27,7 @@ function target({ shape: [n], values }, temperature, threshold) {
     const lands = values.slice(start * n, (start + 1) * n)
       .map((cosine, patch) => (cosine >= threshold || patch === start ? Math.exp(cosine / temperature) : 0));
     const alike = lands.filter(Boolean).length, home = Math.round((100 * lands[start]) / sum(lands));
-    return [lands.map(Math.sqrt), `${alike} of ${n} patches count as alike, and ${home}% of the target stays at home.`];
+    return [lands, `${alike} of ${n} patches count as alike, and ${home}% of the target stays at home.`];
   };
 }
 
@@ -36,19 +37,19 @@ function animate(root) {
   root.innerHTML = `
     <div class="walk-stage" tabindex="0" role="application"
          aria-label="Photograph. The arrow keys move the patch that the walk starts from.">
-      <img><canvas></canvas><span class="walk-start"></span>
+      <img draggable="false"><canvas></canvas><span class="walk-start"></span>
     </div>
     <div class="walk-controls">
       <span class="walk-photos"></span>
-      <label>Temperature <input type="range" min="0.03" max="1" step="0.01" value="${temperature}"> <output></output></label>
-      ${threshold === null ? "" : `<label>Threshold <input type="range" min="-1" max="1" step="0.05" value="${threshold}"> <output></output></label>`}
+      <label>Temperature <input type="range" autocomplete="off" min="0.03" max="1" step="0.01" value="${temperature}"> <output></output></label>
+      ${threshold === null ? "" : `<label>Threshold <input type="range" autocomplete="off" min="-1" max="1" step="0.05" value="${threshold}"> <output></output></label>`}
     </div>
     <p class="walk-status" aria-live="polite"></p>`;
   const [stage, image, canvas, marker, choices, status] = [
     ".walk-stage", "img", "canvas", ".walk-start", ".walk-photos", ".walk-status",
   ].map((selector) => root.querySelector(selector));
   const sliders = [...root.querySelectorAll("input")];
-  let photo, walk, x = 0.5, y = 0.3;
+  let photo, walk, x = 0.5, y = 0.3, pinned = false;
 
   function draw() {
     const [, height, width] = photo.shape;
@@ -58,7 +59,7 @@ function animate(root) {
     const [lands, sentence] = walk(row * width + column);
     const peak = Math.max(...lands), shade = new ImageData(width, height);
     lands.forEach((chance, patch) => {
-      shade.data[4 * patch + 3] = 200 * (1 - Math.min(1, (1.6 * chance) / peak));
+      shade.data[4 * patch + 3] = 200 * (1 - Math.sqrt(chance / peak));
     });
     [canvas.width, canvas.height] = [width, height];
     canvas.getContext("2d").putImageData(shade, 0, 0);
@@ -81,13 +82,18 @@ function animate(root) {
     draw();
   }
 
-  stage.addEventListener("pointermove", point);
-  stage.addEventListener("pointerdown", point);
+  // The patch follows the mouse until one is chosen, so that it stays on the way to a slider.
+  stage.addEventListener("pointermove", (event) => (!pinned || event.buttons) && point(event));
+  stage.addEventListener("click", (event) => {
+    pinned = true;
+    point(event);
+  });
   stage.addEventListener("keydown", (event) => {
     const move = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key];
     if (!move) return;
     event.preventDefault();
     event.stopPropagation(); // The theme turns the page on the left and right arrows.
+    pinned = true;
     [x, y] = [x + move[0] / photo.shape[2], y + move[1] / photo.shape[1]];
     draw();
   });
@@ -104,7 +110,7 @@ function animate(root) {
 function scrub(root) {
   const { alt, frames } = JSON.parse(root.dataset.film);
   root.innerHTML = `<img><div class="walk-controls">
-    <label>Step <input type="range" max="${frames.length - 1}" value="0"> <output></output></label></div>`;
+    <label>Step <input type="range" autocomplete="off" max="${frames.length - 1}" value="0"> <output></output></label></div>`;
   const [image, slider, value] = ["img", "input", "output"].map((tag) => root.querySelector(tag));
   function show() {
     const [step, source] = frames[slider.valueAsNumber];

@@ -1,36 +1,40 @@
-"""One style for the book's figures, and glue that hands figures, tables and numbers to its text."""
+"""What chapters show. Each is an ordinary output, so Jupyter and the book draw the same."""
 
 import base64
+import hashlib
 import html
+import inspect
 import io
 import json
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
 from IPython import display
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
-from myst_nb import glue
 from PIL import Image
 from torch import Tensor
 
 from cwlib.book import results
 
-WIDTH = 7.2  # inches, the page's text column
+# In inches. A phone shows 10 points at 9 pixels or more, and a tap enlarges the figure.
+WIDTH = 5.2
 sns.set_theme(
+    context="paper",
+    font_scale=1.1,
     style="ticks",
     palette="colorblind",
     rc={"axes.spines.top": False, "axes.spines.right": False, "image.cmap": "magma"},
 )
 
 
-def chart(height: float = 3.0, **options: Any) -> tuple[Figure, Any]:
-    """``plt.subplots``, at the width of the page."""
-    return plt.subplots(figsize=(WIDTH, height), layout="constrained", **options)
+def chart(height: float = 2.4, **options: Any) -> tuple[Figure, Any]:
+    """A figure at the width of the page, and its ``subplots``."""
+    fig = Figure((WIDTH, height), layout="constrained")
+    return fig, fig.subplots(**options)
 
 
 def gallery(
@@ -54,12 +58,13 @@ def gallery(
         axis.set_title(title, fontsize=10)
     for label, axis in zip(labels, axes[:, 0], strict=False):
         axis.set_ylabel(label, fontsize=10)
+    fig.set_layout_engine("constrained", w_pad=0.02, h_pad=0.02, wspace=0, hspace=0)
     return fig
 
 
 def claim(table: pd.DataFrame, unit: str) -> Figure:
     """Each method's ``reported`` figure in one panel, and its ``measured`` one in another."""
-    fig, axes = chart(0.3 * len(table) + 0.9, ncols=2, sharey=True)
+    fig, axes = chart(0.27 * len(table) + 0.7, ncols=2, sharey=True)
     colours = ["C0", *["0.6"] * (len(table) - 1)]
     for axis, column in zip(axes, ["reported", "measured"], strict=True):
         values, spread = table[column], table.get("spread", 0 * table[column]).fillna(0)
@@ -71,30 +76,25 @@ def claim(table: pd.DataFrame, unit: str) -> Figure:
         axis.bar_label(bars, values.map("{:,.1f}".format).replace("nan", absent), padding=3)
         # Scores share a scale. Speeds come from different machines, and do not.
         most = table[["reported", "measured"]].max(axis=None) if "spread" in table else values.max()
-        axis.set(xlabel=unit, xticks=[], xlim=(0, 1.3 * most), title=column.title())
+        axis.set(xlabel=unit, xticks=[], xlim=(0, 1.45 * most), title=column.title())
     axes[0].invert_yaxis()
     return fig
 
 
-def flow(rows: Mapping[str, Sequence[str]]) -> Figure:
+def flow(rows: Mapping[str, Sequence[str]], caption: str) -> None:
     """Labelled chains of boxes. A leading ``*`` is trained, ``#`` is frozen and ``=`` a loss."""
     styles = {"*": ("#f6d9a8", "Trained"), "#": ("#c5def0", "Frozen"), "=": ("#c3e6d5", "Loss")}
-    fig, axis = chart(0.85 * len(rows) + 0.3)
-    for y, (label, boxes) in enumerate(rows.items()):
-        axis.text(-0.46, y - 0.36, label, fontsize=10, weight="bold")
-        for x, text in enumerate(boxes):
-            colour = styles.get(text[0], ("white",))[0]
-            axis.add_patch(Rectangle((x - 0.43, y - 0.27), 0.86, 0.54, fc=colour, ec="0.3"))
-            axis.text(x, y, text.lstrip("*#="), ha="center", va="center", fontsize=9)
-            if x:
-                arrow = {"arrowstyle": "->", "color": "0.2", "shrinkA": 0, "shrinkB": 0}
-                axis.annotate("", (x - 0.43, y), (x - 0.57, y), arrowprops=arrow)
-    axis.set(xlim=(-0.5, max(map(len, rows.values())) - 0.5), ylim=(len(rows) - 0.65, -0.55))
-    axis.axis("off")
+
+    def box(text: str) -> str:
+        colour = styles.get(text[0], ("white",))[0]
+        style = f"background: {colour}; color: black; border: 1px solid grey; padding: 0.2em 0.5em"
+        return f'<span style="{style}; display: inline-block">{text.lstrip("*#=")}</span>'
+
+    lines = [f"<b>{label}</b><br>{' → '.join(map(box, boxes))}" for label, boxes in rows.items()]
     used = {text[0] for boxes in rows.values() for text in boxes}
-    keys = [Patch(fc=c, ec="0.3", label=n) for mark, (c, n) in styles.items() if mark in used]
-    fig.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-    return fig
+    keys = [box(mark + name) for mark, (_, name) in styles.items() if mark in used]
+    lines += [f"<small>Key: {' '.join(keys)}</small>"] * bool(keys)
+    say(f'<div class="flow"><p>{"</p><p>".join(lines)}</p></div>\n\n{_caption(caption)}')
 
 
 def mark_starts(fig: Figure, starts: Sequence[tuple[int, int]], patch: int) -> None:
@@ -104,31 +104,43 @@ def mark_starts(fig: Figure, starts: Sequence[tuple[int, int]], patch: int) -> N
         axis.plot(x, y, "o", color="tab:cyan", mec="black", ms=9)
 
 
-def figure(name: str, fig: Figure) -> None:
-    """Glue a figure: as JPEG if it holds pictures, which keeps the stored notebooks small."""
+def say(markdown: str) -> None:
+    """Text that depends on what was computed."""
+    display.display(display.Markdown(markdown))
+
+
+def source(function: Any) -> None:
+    """The library's own code."""
+    say(f"```python\n{textwrap.dedent(inspect.getsource(function))}```")
+
+
+def figure(fig: Figure, alt: str, caption: str = "") -> None:
+    """A figure: as JPEG if it holds pictures, which keeps the stored notebooks small."""
     kind = "jpeg" if any(axis.images for axis in fig.axes) else "png"
-    fig.savefig(buffer := io.BytesIO(), format=kind, dpi=150)
-    plt.close(fig)
-    glue(name, display.Image(buffer.getvalue(), format=kind), display=False)
+    fig.savefig(buffer := io.BytesIO(), format=kind, dpi=220)
+    display.display(display.Image(buffer.getvalue(), format=kind, alt=alt, width=640))
+    if caption:
+        say(_caption(caption))
 
 
-def table(name: str, frame: pd.DataFrame, decimals: int = 1) -> None:
-    """Glue a table as Markdown. Missing values become dashes, and text stays text."""
-    glue(name, display.Markdown(_markdown(frame, decimals)), display=False)
+def table(frame: pd.DataFrame, caption: str = "", decimals: int = 1) -> None:
+    """A table. Missing values become dashes, and text stays text."""
+    say(_captioned(frame, caption, decimals))
 
 
-def measured(name: str, rows: pd.DataFrame, by: Sequence[str], columns: Sequence[str]) -> None:
-    """Glue :func:`cwlib.book.results.scores` as one captioned table for each setting on record.
+def measured(rows: pd.DataFrame, by: Sequence[str], columns: Sequence[str]) -> None:
+    """:func:`cwlib.book.results.scores` as one captioned table for each setting on record.
 
     The input, budget and changes go in the caption if all trained rows share them, and otherwise
-    in columns. Rows that needed no training join each table of their images.
+    in numbered notes. Rows that needed no training join each table of their images.
     """
-    blocks = []
     for (images, protocol), both in rows.groupby(["Images", "Protocol"], sort=False):
         fixed = both["Budget"].isna()
-        groups = list(both[~fixed].groupby(["trained on", "GPU"], sort=False))
-        for (count, gpu), trained in groups or [((0, ""), both)]:
-            part = pd.concat([trained, both[fixed]]) if groups else both.copy()
+        images_seen = both["trained on"].map(" on {:,} images".format)
+        both["Budget"] = (both["Budget"].astype(str) + images_seen).mask(fixed)
+        groups = list(both[~fixed].groupby("GPU", sort=False))
+        for gpu, trained in groups or [("", both)]:
+            part = pd.concat([trained, both[fixed]]) if groups else both
             part["Seeds"] = part.groupby(["run", *by])["seed"].transform("nunique")
             trained = part[: len(trained)]
             kinds = {"Input": part, "Budget": trained, "Changes": trained, "Seeds": trained}
@@ -137,37 +149,46 @@ def measured(name: str, rows: pd.DataFrame, by: Sequence[str], columns: Sequence
             spread = f"mean and standard deviation of {shared.get('Seeds', 'the')} seeds"
             spread = "one seed" + " a row" * ("Seed" in by) if part["Seeds"].max() == 1 else spread
             facts = [f"{images}, {protocol} protocol", *map(shared.get, ("Input", "Budget"))]
-            facts += [count and f"{count:,} training images", shared.get("Changes")]
-            facts += [count and spread, gpu]
+            facts += [shared.get("Changes"), groups and spread, gpu]
             caption = "; ".join(fact for fact in facts if fact and not pd.isna(fact))
             present = [name for name in columns if name in part and part[name].notna().any()]
             frame = results.over_seeds(part, [*by, *varied], present)
-            frame = frame[[*frame.columns.drop(varied), *varied]]
-            blocks.append(
-                f":::{{table}} **Measured** on {plain(caption)}.\n{_markdown(frame)}\n:::"
-            )
-    glue(name, display.Markdown("\n\n".join(blocks)), display=False)
+            noted(frame, varied, f"**Measured** on {plain(caption)}.")
 
 
-def timed(name: str, rows: pd.DataFrame, caption: str, decimals: int = 1) -> None:
-    """Glue :func:`cwlib.book.results.timings` as a tab for each machine, the last first."""
-    tabs = [
-        f"::::{{tab-item}} {plain(machine)}\n:sync: {machine}\n\n"
-        f":::{{table}} **Measured**. {caption}\n"
-        f"{_markdown(part.drop(columns='Hardware'), decimals)}\n:::\n::::"
-        for machine, part in rows.groupby("Hardware", sort=False)
-    ]
-    text = "\n".join([":::::{tab-set}", *reversed(tabs), ":::::"])
-    glue(name, display.Markdown(text), display=False)
+def noted(frame: pd.DataFrame, details: list[str], caption: str) -> None:
+    """A table whose ``details`` become notes below it, since a phone has no room for them."""
+    if "Seeds" in details:
+        frame["Seeds"] = [f"{count} seed{'s' * (count > 1)}" for count in frame["Seeds"]]
+    texts = ["; ".join(row.dropna()) for _, row in frame[details].iterrows()]
+    notes = {text: f"<sup>{n}</sup>" for n, text in enumerate(dict.fromkeys(texts), 1) if text}
+    names = zip(frame.iloc[:, 0], texts, strict=True)
+    frame[frame.columns[0]] = [Markup(plain(name) + notes.get(text, "")) for name, text in names]
+    table(frame.drop(columns=details), caption)
+    if notes:
+        say(_caption("<br>".join(f"{mark} {plain(text)}" for text, mark in notes.items())))
+
+
+def timed(rows: pd.DataFrame, caption: str, decimals: int = 1) -> None:
+    """:func:`cwlib.book.results.timings` as a tab for each machine, the last first.
+
+    The tabs are sphinx-design's. Jupyter lacks their style, and shows one below another.
+    """
+    group, tabs = hashlib.sha256(caption.encode()).hexdigest()[:8], list[str]()
+    for machine, part in reversed(list(rows.groupby("Hardware", sort=False))):
+        name, label = f"{group}-{len(tabs)}", html.escape(str(machine))
+        tabs.append(
+            f'<input type="radio" name="{group}" id="{name}"{" checked" * (not tabs)}>'
+            f'<label class="sd-tab-label" for="{name}" data-sync-group="tab" '
+            f'data-sync-id="{label}">{label}</label><div class="sd-tab-content">\n\n'
+            f"{_captioned(part.drop(columns='Hardware'), f'**Measured**. {caption}', decimals)}"
+            "\n\n</div>"
+        )
+    say(f'<div class="sd-tab-set">{"".join(tabs)}</div>')
 
 
 class Markup(str):
     """A cell that is already Markdown."""
-
-
-def passage(name: str, markdown: str) -> None:
-    """Glue a passage that depends on the records."""
-    glue(name, display.Markdown(markdown), display=False)
 
 
 def plain(value: Any, decimals: int = 1) -> str:
@@ -178,46 +199,59 @@ def plain(value: Any, decimals: int = 1) -> str:
         return "\N{EN DASH}"
     if isinstance(value, float):
         return f"{value:,.{decimals}f}"
+    if isinstance(value, int):
+        return f"{value:,}"
     return "".join(f"\\{c}" if c in "\\|*_`<>[]{}$&" else c for c in str(value).replace("\n", " "))
 
 
-def _markdown(frame: pd.DataFrame, decimals: int = 1) -> str:
+def markdown(frame: pd.DataFrame, decimals: int = 1) -> str:
+    """A table as Markdown."""
     lines = [frame.columns, ["---"] * frame.shape[1], *frame.itertuples(index=False)]
     return "\n".join(f"| {' | '.join(plain(cell, decimals) for cell in line)} |" for line in lines)
 
 
-def numbers(**values: float | str) -> None:
-    """Glue values for ``{glue:text}``, with floats at one decimal."""
-    for name, value in values.items():
-        glue(name, f"{value:.1f}" if isinstance(value, float) else str(value), display=False)
+def _captioned(frame: pd.DataFrame, caption: str, decimals: int) -> str:
+    # The caption is outside the table, so that it stays in view when that scrolls.
+    return f"{_caption(caption)}\n\n" * bool(caption) + markdown(frame, decimals)
+
+
+def _caption(text: str) -> str:
+    return f'<div class="legend">\n\n{text}\n\n</div>'
 
 
 def walk_figure(
-    name: str,
     photos: Mapping[str, tuple[Image.Image, Tensor]],
+    still: Tensor,
+    caption: str,
     temperature: float,
     threshold: float | None = None,
 ) -> None:
-    """Glue the figure that ``walk.js`` animates: the walk, or with a ``threshold`` its target.
+    """The figure that ``walk.js`` animates: the walk, or with a ``threshold`` its target.
 
     Args:
-        name: The glue key.
-        photos: By caption, an image and the (K, h, w) cosines between its slots and patches. For
+        photos: By name, an image and the (K, h, w) cosines between its slots and patches. For
             the target, the (N, h, w) cosines between its patches.
+        still: (h, w) chances on the first image, which are shown where there is no script.
+        caption: Markdown.
         temperature: Where that slider starts.
         threshold: Where that slider starts.
     """
     entries = []
-    for caption, (image, cosines) in photos.items():
+    for name, (image, cosines) in photos.items():
         levels = (127 * cosines).round().cpu().numpy().astype(np.int8)
-        entry = {"caption": caption, "source": _inline(image), "shape": levels.shape}
+        entry = {"caption": name, "source": _inline(image), "shape": levels.shape}
         entries.append(entry | {"cosines": base64.b64encode(levels.tobytes()).decode()})
-    _live(name, "walk", {"photos": entries, "temperature": temperature, "threshold": threshold})
+    first = next(iter(photos.values()))[0]
+    light = Image.fromarray((55 + 200 * still / still.max()).byte().cpu().numpy())
+    shaded = Image.composite(first, Image.new("RGB", first.size), light.resize(first.size))
+    content = {"photos": entries, "temperature": temperature, "threshold": threshold}
+    _live("walk", content, shaded, "A photograph, bright where a walk lands", caption)
 
 
-def film(name: str, frames: Mapping[int, Image.Image], alt: str) -> None:
-    """Glue pictures by training step, with a slider that moves through them."""
-    _live(name, "film", {"alt": alt, "frames": [(n, _inline(f)) for n, f in frames.items()]})
+def film(frames: Mapping[int, Image.Image], alt: str, caption: str) -> None:
+    """Pictures by training step, with a slider that moves through them."""
+    content = {"alt": alt, "frames": [(n, _inline(f)) for n, f in frames.items()]}
+    _live("film", content, frames[max(frames)], alt, caption)
 
 
 def _inline(image: Image.Image) -> str:
@@ -225,6 +259,8 @@ def _inline(image: Image.Image) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _live(name: str, kind: str, content: Mapping[str, Any]) -> None:
-    element = f'<div class="{kind}" data-{kind}="{html.escape(json.dumps(content))}"></div>'
-    glue(name, display.HTML(element), display=False)
+def _live(kind: str, content: Any, still: Image.Image, alt: str, caption: str) -> None:
+    inside = f'<img src="{_inline(still)}" alt="{alt}"><p>This figure moves in the built book.</p>'
+    data = html.escape(json.dumps(content))
+    display.display(display.HTML(f'<div class="{kind}" data-{kind}="{data}">{inside}</div>'))
+    say(_caption(caption))

@@ -36,12 +36,9 @@ def report(runs: Mapping[str, tuple[str, dict[str, Any]]]) -> str:
             rows.append([name, "", "", "", ""])
             continue
         study = dry_run(notebook, values)
-        needed = [*study.train_on * bool(study.trained), *study.test_on]
-        found = {images: _count(images, study.values.get("data")) for images in needed}
-        missing = {f"{i.dataset}:{i.split}": cause for i, (_, cause) in found.items() if cause}
-        seconds, size = _cost(study, {images: count for images, (count, _) in found.items()})
+        hours, size, missing = cost(study)
         done = "{} of {}".format(*progress(study))
-        rows.append([name, done, _text(seconds / 3600), _text(size / 1e9), " ".join(missing)])
+        rows.append([name, done, hours, size, " ".join(missing)])
         causes |= missing
     table = pd.DataFrame(rows, columns=["Run", "Recorded", "Core hours", "Cache GB", "Missing"])
     return "\n".join(
@@ -53,6 +50,15 @@ def report(runs: Mapping[str, tuple[str, dict[str, Any]]]) -> str:
             *(f"\n{name}: {cause}" for name, cause in causes.items()),
         ]
     )
+
+
+def cost(study: Study) -> tuple[str, str, dict[str, str]]:
+    """A study's core hours and gigabytes of cache, and why any of its images cannot be loaded."""
+    needed = [*study.train_on * bool(study.trained), *study.test_on]
+    found = {images: _count(images, study.values.get("data")) for images in needed}
+    missing = {f"{i.dataset}:{i.split}": cause for i, (_, cause) in found.items() if cause}
+    seconds, size = _cost(study, {images: count for images, (count, _) in found.items()})
+    return _text(seconds / 3600), _text(size / 1e9), missing
 
 
 def progress(study: Study) -> tuple[int, int]:

@@ -257,7 +257,10 @@ def timings(*groups: str) -> pd.DataFrame:
 
 def _hardware(record: dict[str, Any]) -> dict[str, Any]:
     if not (name := gpu(record)):
-        text = "{device}, {threads} threads, {precision}".format(**record["hardware"])
+        known = record["hardware"]
+        threads = f"{known['threads']} thread{'s' * (known['threads'] > 1)}"
+        parts = known["device"], known.get("instructions"), threads, known["precision"]
+        text = ", ".join(filter(None, parts))
         return {"Hardware": text, "GPU": "", "off": []}
     on = record.get("speed-ups", SPEED_UPS if record.get("untested paths") else ())
     off = [speed_up for speed_up in SPEED_UPS if speed_up not in on]
@@ -271,7 +274,7 @@ def _hardware(record: dict[str, Any]) -> dict[str, Any]:
 
 def summary(values: pd.Series) -> str | None:
     """The mean as text, with the standard deviation if there are several seeds."""
-    spread = f"\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}{values.std():.1f}" if len(values) > 1 else ""
+    spread = f" ±\N{NO-BREAK SPACE}{values.std():.1f}" if len(values) > 1 else ""
     return None if values.isna().all() else f"{values.mean():.1f}{spread}"
 
 

@@ -128,7 +128,9 @@ class Batches:
                 return None
             held = first.new_empty(len(views), *first.shape[1:])
             for start in range(0, len(views), size):
-                held[start : start + size] = self.model.held(views[start : start + size])
+                part = self.model.held(views[start : start + size])
+                assert part is not None
+                held[start : start + size] = part
         return held
 
     def _fits(self, size: int) -> bool:

@@ -16,23 +16,18 @@ from cwlib.book import check_parameters, display, results
 
 check_parameters(In)
 results.include(records)
-
-# %% tags=["remove-cell", "nbval-check-output"]
 claimed = results.reported_by_dataset("Table 3", "FG-ARI")
-rows = results.scores("ablation").rename(columns={"recipe": "Variant"})
 order = {name: place for place, name in enumerate(claimed["Method"])}
-rows = rows.sort_values("Variant", key=lambda names: names.map(order).fillna(99), kind="stable")
-rows = rows.sort_values("dataset", ascending=False, kind="stable")
-display.measured("table-3", rows, ["Variant"], ["FG-ARI", "mBO-i", "mBO"])
-display.table("reported-3", claimed.rename(columns={"Method": "Variant"}))
 
-tuned = results.scores("finetune").assign(Backbone=lambda rows: rows["recipe"])
-tuned = tuned.sort_values("Backbone", key=lambda names: names.replace("Frozen", "0"), kind="stable")
-display.measured("table-a1", tuned, ["Backbone"], ["FG-ARI", "mBO-i", "mBO"])
-claimed = results.reported_by_dataset("Table A1", "FG-ARI")
-display.table("reported-a1", claimed.rename(columns={"Method": "Backbone"}))
+# %% [markdown]
+# ## One change at a time
+#
+# [The ablation experiment](../experiments/ablation.ipynb) changes one setting of the released recipe in each run. Ours see 80,000 views each, with a
+# shortened warm-up, which is about where [the long run](discovery.ipynb) peaks. Only the variants below are on record;
+# [the status page](../status.ipynb) counts the rest. In place of MoCo v3, MAE and MSN, the book's runs name four other backbones.
+# *P-W-P* is the [walk](walks.ipynb) from parts to the whole and back, and *W-P-W* the other.
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 shown = results.own("ablation-voc", "ablation-coco").rename(columns={"recipe": "Variant"})
 shown = shown[shown["Protocol"] == protocol]
 means = shown[shown["dataset"] == "VOC"].groupby("Variant")["FG-ARI"].mean()
@@ -54,56 +49,49 @@ for axis, metric in zip(
 axes[0].set_yticks(range(len(names)), names.str.replace(" with registers", ", registers"), size=9)
 axes[0].set_ylim(len(names) - 0.5, -0.5)
 fig.legend(handles=axes[0].lines[:-1], loc="outside upper right", ncols=2, frameon=False)
-display.figure("changes", fig)
+display.figure(
+    fig,
+    "For each variant and seed, the change in FG-ARI and mBO from the full model, for each test set.",
+    f"Each mark is one seed, against the mean of the full model, under the [{protocol} protocol](../protocols.md).",
+)
 
 # %% [markdown]
-# (table-3)=
-# ## One change at a time
-#
-# {doc}`../experiments/ablation` changes one setting of the released recipe in each run. Ours see 80,000 views each, with a
-# shortened warm-up, which is about where {doc}`the long run <discovery>` peaks. Only the variants below are on record;
-# {doc}`../status` counts the rest. In place of MoCo v3, MAE and MSN, the book's runs name four other backbones.
-#
-# ```{glue:figure} changes
-# :alt: For each variant and seed, the change in FG-ARI and mBO-i from the full model, for each test set.
-#
-# Each mark is one seed, against the mean of the full model.
-# ```
-#
 # - **Direction.** P-W-P alone is as good as both walks, and W-P-W alone is clearly worse. The paper has
 #   W-P-W ahead of P-W-P, and both together ahead of either.
 # - **Temperature** agrees with the paper: both a lower and a higher one hurt.
-#
-# ```{glue:md} table-3
-# :format: myst
-# ```
-#
-# :::{table} **Reported** FG-ARI in the paper's Table 3 and section 5.4, under the authors' protocol. It does not describe the decoder of its reconstruction loss; {class}`~cwlib.variants.Reconstructing` is ours.
-# ```{glue:md} reported-3
-# :format: myst
-# ```
-# :::
-#
-# (table-a1)=
+
+# %% tags=["remove-input", "nbval-check-output"]
+rows = results.scores("ablation").rename(columns={"recipe": "Variant"})
+rows = rows.sort_values("Variant", key=lambda names: names.map(order).fillna(99), kind="stable")
+rows = rows.sort_values("dataset", ascending=False, kind="stable")
+display.measured(rows, ["Variant"], ["FG-ARI", "mBO-i", "mBO"])
+display.table(
+    claimed.rename(columns={"Method": "Variant"}),
+    "**Reported** FG-ARI in the paper's Table 3 and section 5.4, under the authors' protocol. It does not describe the decoder of its reconstruction loss; [`Reconstructing`](#cwlib.variants.Reconstructing) is ours.",
+)
+
+# %% [markdown]
 # ## Training the backbone too
 #
-# The paper's Table A1 tries three ways, and {doc}`../experiments/finetune` repeats them: at the head's
+# The paper's Table A1 tries three ways, and [the fine-tuning experiment](../experiments/finetune.ipynb) repeats them: at the head's
 # learning rate, at a quarter of it, and with a moving average of the weights.
-#
-# ```{glue:md} table-a1
-# :format: myst
-# ```
-#
-# :::{table} **Reported** FG-ARI in the paper's Table A1.
-# ```{glue:md} reported-a1
-# :format: myst
-# ```
-# :::
-#
-# As in the paper, every way of training the backbone is worse than freezing it, in mBO-i, and the slots
-# merge into about two or three. With one seed and so few steps, the order of the three means little.
+
+# %% tags=["remove-input", "nbval-check-output"]
+tuned = results.scores("finetune").assign(Backbone=lambda rows: rows["recipe"])
+tuned = tuned.sort_values("Backbone", key=lambda names: names.replace("Frozen", "0"), kind="stable")
+display.measured(tuned, ["Backbone"], ["FG-ARI", "mBO-i", "mBO"])
+claimed = results.reported_by_dataset("Table A1", "FG-ARI")
+display.table(
+    claimed.rename(columns={"Method": "Backbone"}), "**Reported** FG-ARI in the paper's Table A1."
+)
+own = results.own("finetune").set_index("recipe")
+assert own["mBO-i"].idxmax() == own["masks"].idxmax() == "Frozen"
+
+# %% [markdown]
+# As in the paper, every way of training the backbone is worse than freezing it, in mBO-i, and slots
+# merge. With one seed and so few steps, the order of the three means little.
 #
 # ## What we learned
 #
 # The P-W-P walk at the paper's temperature on a frozen backbone is the recipe. cwlib's own
-# model {doc}`drops the other walk <beyond>`.
+# model [drops the other walk](beyond.ipynb).

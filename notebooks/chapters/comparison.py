@@ -24,39 +24,29 @@ from cwlib.slot_method import SlotMethod
 check_parameters(In)
 results.include(records)
 chains = {
-    "Slot Attention": ["Pixels", "*CNN", "*Slots", "*Broadcast\ndecoder", "=The pixels"],
-    "SLATE": ["Pixels", "*Discrete\nVAE", "*Slots", "*Transformer", "=The VAE's\ntokens"],
-    "BO-QSA": [
-        "Pixels",
-        "*CNN",
-        "*Slots from\nlearned queries",
-        "*Transformer",
-        "=A VAE's\ntokens",
-    ],
-    "DINOSAUR": ["Pixels", "#DINO", "*Slots", "*MLP or\ntransformer", "=The features"],
+    "Slot Attention": ["Pixels", "*CNN", "*Slots", "*Broadcast decoder", "=The pixels"],
+    "SLATE": ["Pixels", "*Discrete VAE", "*Slots", "*Transformer", "=The VAE's tokens"],
+    "BO-QSA": ["Pixels", "*CNN", "*Slots from learned queries", "*Transformer", "=A VAE's tokens"],
+    "DINOSAUR": ["Pixels", "#DINO", "*Slots", "*MLP or transformer", "=The features"],
     "Cyclic Walks": ["Pixels", "#DINO", "*Slots", "=Two walks"],
 }
-display.figure("methods", display.flow(chains))
 
 # %% [markdown]
-# (figure-1)=
 # ## Five methods
-#
-# ```{glue:figure} methods
-# :alt: Five chains of boxes. The four baselines end in a decoder and something to rebuild, and Cyclic Walks ends at its slots.
-#
-# What teaches the slots, after the paper's Figure 1.
-# ```
-#
-# Slot Attention {cite:p}`locatello2020`, SLATE {cite:p}`singh2022`, BO-QSA {cite:p}`jia2023` and
-# DINOSAUR {cite:p}`seitzer2022` share cwlib's slot attention and training loop.
-# {doc}`../experiments/comparison` scores each several times during one run. DINOSAUR and Cyclic Walks
+
+# %% tags=["remove-input"]
+display.flow(chains, "What teaches the slots, after the paper's Figure 1.")
+
+# %% [markdown]
+# Slot Attention ([Locatello et al., 2020](https://arxiv.org/abs/2006.15055)), SLATE ([Singh et al., 2022](https://arxiv.org/abs/2110.11405)), BO-QSA ([Jia et al., 2023](https://arxiv.org/abs/2210.08990)) and
+# DINOSAUR ([Seitzer et al., 2022](https://arxiv.org/abs/2209.14860)) share cwlib's slot attention and training loop.
+# [The comparison experiment](../experiments/comparison.ipynb) scores each several times during one run. DINOSAUR and Cyclic Walks
 # read the same cached features, though the MLP decodes only a few random patches in each step. The three methods that
 # rebuild pixels are narrowed and see tiny images, so that a CPU can train them at all.
 #
 # ## Generated scenes
 
-# %% tags=["remove-cell", "nbval-check-output"]
+# %% tags=["remove-input", "nbval-check-output"]
 rows = results.scores("comparison")
 rows = results.named(rows.assign(Learned=results.learned(rows)))
 final = results.last_stage(rows)
@@ -64,16 +54,32 @@ final = final.assign(
     Learned=final["Learned"].map({True: "yes", False: "no"}).where(final["Budget"].notna())
 )
 scenes = final["dataset"] == "scenes"
-display.measured("scenes", final[scenes], ["Method", "Learned"], ["FG-ARI", "mBO-i"])
-display.measured("real", final[~scenes], ["Method", "Learned"], ["FG-ARI", "mBO-i", "mBO-c", "mBO"])
+display.measured(final[scenes], ["Method", "Learned"], ["FG-ARI", "mBO-i"])
 made = results.own("comparison-scenes")
 made = results.named(made[results.learned(made)]).set_index("Method").drop("One segment")["FG-ARI"]
 assert (made.idxmin(), made.idxmax()) == ("Cyclic Walks", "k-means")
-display.numbers(margin=results.LEARNED)
-for item in ("A2", "A3"):
-    display.table(item, results.reported_by_dataset(f"Table {item}", "FG-ARI"))
+display.say(
+    f"A run has *learned* once its [mBO-i](../protocols.md) is {results.LEARNED} points above that of a single segment. One that has not stays out of the charts and the verdicts."
+)
 
-# %% tags=["remove-cell"]
+# %% [markdown]
+# Those that have learned part the shapes from each other better than Cyclic Walks, which puts
+# them all in one slot, and none matches k-means.
+#
+# ## Photographs
+
+# %% tags=["remove-input", "nbval-check-output"]
+display.measured(final[~scenes], ["Method", "Learned"], ["FG-ARI", "mBO-i", "mBO"])
+display.table(
+    results.reported_by_dataset("Table A2", "FG-ARI"),
+    "**Reported** FG-ARI in the paper's Table A2, after 250,000 steps of 128 with DINO ViT-S/8, under the authors' protocol but for the first row.",
+)
+display.table(
+    results.reported_by_dataset("Table A3", "FG-ARI"),
+    "**Reported** FG-ARI in the paper's Table A3.",
+)
+
+# %% tags=["remove-input"]
 own = results.own("comparison-voc", "discovery-coarse")
 own = results.named(own[results.learned(own) & (own["Protocol"] == "standard")])
 trained, fixed = own[own["Budget"].notna()].copy(), own[own["Budget"].isna()]
@@ -90,86 +96,60 @@ for line, metric in zip(axes, ["mBO-i", "FG-ARI"], strict=True):
             axis.axhline(part[metric].mean(), color="0.4", ls=style, label=method)
         axis.set_xlabel(along.capitalize() if metric == "FG-ARI" else "")
     line[0].set_ylabel(metric)
-fig.legend(handles=axes[0, 0].lines, loc="outside upper center", ncols=3, frameon=False)
-display.figure("convergence", fig)
+fig.legend(handles=axes[0, 0].lines, loc="outside upper center", ncols=2, frameon=False)
+display.figure(
+    fig,
+    "Scores on VOC against views and against seconds, beside those of k-means and a single segment.",
+    "Convergence on VOC, under the standard protocol. Time leaves out the cached backbone, and is from one core of a machine that other runs shared.",
+)
+walks = trained[trained["Method"] == "Cyclic Walks"]
+assert walks.loc[walks["mBO-i"].idxmax(), "steps"] <= 2000
 
 # %% [markdown]
-# ```{glue:md} scenes
-# :format: myst
-# ```
-#
-# A run has *learned* once its mBO-i is {glue:text}`margin` points above that of a single segment. One that has not stays out
-# of the charts and the verdicts. Those that have learned part the shapes from each other better than Cyclic Walks, which puts
-# them all in one slot, and none matches k-means.
-#
-# (figure-4)=
-# ## Photographs
-#
-# ```{glue:md} real
-# :format: myst
-# ```
-#
-# :::{table} **Reported** FG-ARI in the paper's Table A2, after 250,000 steps of 128 with DINO ViT-S/8, under the authors' protocol but for the first row.
-# ```{glue:md} A2
-# :format: myst
-# ```
-# :::
-#
-# :::{table} **Reported** FG-ARI in the paper's Table A3.
-# ```{glue:md} A3
-# :format: myst
-# ```
-# :::
-#
-# ```{glue:figure} convergence
-# :alt: Scores on VOC against views and against seconds, beside those of k-means and a single segment.
-#
-# Convergence on VOC, under the standard protocol. Time leaves out the cached backbone, and is from one core of a machine that other runs shared.
-# ```
-#
-# The paper says that it needs 10,000 steps where the others need 100,000. Ours is at its best within about 1,000. But its
+# The paper says that it needs 10,000 steps where the others need 100,000. Ours is at its best sooner still. But its
 # masks are walks on DINO's own features, and it stays close to k-means on those. A single segment's high FG-ARI comes
 # from the images that have one object.
 #
-# (figure-3b)=
 # ## Successes, failures and instances
 
-# %% tags=["hide-input", "remove-output"]
+# %% tags=["hide-input"]
 files = model_files or {"Cyclic Walks": ROOT / "book/models/paper-voc.safetensors"}
 models = {name: SlotMethod.load(file) for name, file in files.items()}
 first = next(iter(models.values()))
 backbone = Backbone.of(first.settings, device=device, precision="float32")
 models = {name: model.to(backbone.device) for name, model in models.items()}
 best, worst = galleries.discovery(models, backbone, datasets.load(dataset, "val", data)[:images], 2)
-display.figure("best", best)
-display.figure("worst", worst)
 photos = examples("coins astronaut coffee flower", None if dataset == "scenes" else dataset, data)
-display.figure("instances", galleries.clustered(first, backbone, photos))
+instances = galleries.clustered(first, backbone, photos)
 
 # %% [markdown]
-# The benchmarks' images cannot be shown here, so these are the model of {doc}`discovery` on generated
+# The benchmarks' images cannot be shown here, so these are the model of [Object discovery](discovery.ipynb) on generated
 # scenes. The `dataset` parameter redraws them on VOC or MOVi, and the experiment draws them with every
 # baseline.
-#
-# ```{glue:figure} best
-# :alt: Two scenes, each with four slots, the masks and the truth.
-#
-# After Figures 3b, A3 and A6: the images with the highest mBO-i, which is on the left.
-# ```
-#
-# ```{glue:figure} worst
-# :alt: Two scenes in which several shapes share one slot.
-#
-# After Figure A4: the images with the lowest.
-# ```
-#
-# ```{glue:figure} instances
-# :alt: Four photographs with their slots, and with clusters of slot and position.
-#
-# After Figure A5: {func}`~cwlib.semantic.instances` clusters patches by slot and position. With a fixed number of clusters, it cuts the background as readily as it parts objects.
-# ```
-#
+
+# %% tags=["remove-input"]
+display.figure(
+    best,
+    "Two scenes, each with four slots, the masks and the truth.",
+    "After Figures 3b, A3 and A6: the images with the highest mBO-i, which is on the left.",
+)
+
+# %% tags=["remove-input"]
+display.figure(
+    worst,
+    "Two scenes in which several shapes share one slot.",
+    "After Figure A4: the images with the lowest.",
+)
+
+# %% tags=["remove-input"]
+display.figure(
+    instances,
+    "Four photographs with their slots, and with clusters of slot and position.",
+    "After Figure A5: [`instances`](#cwlib.semantic.instances) clusters patches by slot and position. With a fixed number of clusters, it cuts the background as readily as it parts objects.",
+)
+
+# %% [markdown]
 # ## What we learned
 #
 # With no decoder to train, Cyclic Walks has useful masks within minutes on one core. Whether the baselines would
-# catch up needs the full runs, which {doc}`../status` lists. {doc}`ablations` asks which settings matter.
+# catch up needs the full runs, which [Did the claims hold?](../status.ipynb) lists. [What matters in the recipe](ablations.ipynb) asks which settings matter.

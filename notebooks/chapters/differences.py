@@ -16,46 +16,46 @@ from cwlib.book import check_parameters, display, results
 check_parameters(In)
 results.include(records)
 
-# %% tags=["remove-cell", "nbval-check-output"]
 rows = [
     {
         "Dataset": results.DATASETS[name],
-        "Pixels, training": (paper := preset("paper", name)).train_size,
-        "Pixels, test": paper.size,
+        "Slots": f"{(paper := preset('paper', name)).slots}, {preset('as-written', name).slots}, {preset('slate', name).slots}",
+        "\N{GREEK SMALL LETTER ALPHA}, \N{GREEK SMALL LETTER BETA}": f"{paper.alpha:g}, {paper.beta:g}",
+        "Pixels": f"{paper.train_size}, {paper.size}",
         "View": paper.crop + ", flipped" * paper.flip,
-        "Slots, released": paper.slots,
-        "Slots, as written": preset("as-written", name).slots,
-        "Slots, pixel baselines": preset("slate", name).slots,
-        "\N{GREEK SMALL LETTER ALPHA}": paper.alpha,
-        "\N{GREEK SMALL LETTER BETA}": paper.beta,
     }
     for name in shown.split()
 ]
-display.table("presets", pd.DataFrame(rows))
+presets = pd.DataFrame(rows)
 
 rows = results.own("protocol", task="protocol").set_index(["Images", "Method"])
 steps = rows.filter(regex="^[0-9] ").stack().unstack("Method").rename_axis(["Images", "With"])
 steps = steps.reset_index().sort_values("Images", ascending=False, kind="stable")
-display.table("steps", steps.assign(With=steps["With"].str[2:]))
+on = {
+    "COCO" if "COCO" in name else "VOC": part.set_index("With").drop(columns="Images")
+    for name, part in steps.groupby("Images")
+}
+assert on["COCO"].iloc[-1].idxmax() == "One segment" == on["VOC"].iloc[-1].idxmin()
 found = results.saliency(results.own("peekaboo-variants", task="saliency")).query("Name == 'FOUND'")
-display.numbers(usual=found["maxF"].mean(), theirs=found["maxF (authors)"].mean())
+usual = found["maxF"].mean()
+theirs = found["maxF (authors)"].mean()
 
 # %% [markdown]
 # ## Cyclic Walks
 #
-# The released code is ZhangLab-DeepNeuroCogLab/Parts-Whole-Object-Centric-Learning at `c5e13b3`.
+# The released code is [on GitHub](https://github.com/ZhangLab-DeepNeuroCogLab/Parts-Whole-Object-Centric-Learning), and we read it at `c5e13b3`.
 # Where the text is silent, `as-written` keeps the released value.
 #
-# | | `paper` (as released) | `as-written` | Setting |
-# |---|---|---|---|
-# | Features | before the final LayerNorm | the same | `final_norm` |
-# | Before the walks | nothing | a linear layer on features, and one on slots | `project` |
-# | Target | softmax of $F / \tau$ | softmax of $F$ | `target_temperature` |
-# | Cross-entropy | mean over all entries, with $10^{-4}$ in the logarithm | the same | `average` |
-# | Position codes in the target | on MOVi | never | `position_target` |
-# | Slots on MOVi-C and MOVi-E | 10 and 11 | 11 and 24 | `slots` |
-# | Optimiser | Adam | AdamW, with PyTorch's decay of 0.01 | `weight_decay` |
-# | Clipped at 1 | the largest entry | the norm | `clip` |
+# | | `paper` (as released) | `as-written` |
+# |---|---|---|
+# | Features<br>`final_norm` | before the final LayerNorm | the same |
+# | Before the walks<br>`project` | nothing | a linear layer on features, and one on slots |
+# | Target<br>`target_temperature` | softmax of $F / \tau$ | softmax of $F$ |
+# | Cross-entropy<br>`average` | mean over all entries, with $10^{-4}$ in the logarithm | the same |
+# | Position codes in the target<br>`position_target` | on MOVi | never |
+# | Slots on MOVi-C and MOVi-E<br>`slots` | 10 and 11 | 11 and 24 |
+# | Optimiser<br>`weight_decay` | Adam | AdamW, with PyTorch's decay of 0.01 |
+# | Clipped at 1<br>`clip` | the largest entry | the norm |
 #
 # The text keeps pairs with $F > \gamma$ and the code those with $F \ge \gamma$, which differ only on
 # exact ties, so there is no setting for it. The released code keeps the best checkpoint on the split
@@ -75,19 +75,19 @@ display.numbers(usual=found["maxF"].mean(), theirs=found["maxF (authors)"].mean(
 # | MOVi's masks | scored at 128 pixels, resized bilinearly | at 320, without mixing labels |
 # | COCO-Stuff's and ClevrTex's recipes | none | those of COCO and MOVi |
 #
-# (figure-a1)=
 # ## The presets
-#
-# :::{table} The presets, after the paper's Figure A1. Dogs, Cars and Flowers are as Birds.
-# ```{glue:md} presets
-# :format: myst
-# ```
-# :::
-#
+
+# %% tags=["remove-input", "nbval-check-output"]
+display.table(
+    presets,
+    "The presets, after the paper's Figure A1. *Slots* are as released, as written, and for the pixel baselines. *Pixels* are in training and in tests. Dogs, Cars and Flowers are as Birds.",
+)
+
+# %% [markdown]
 # ## The baselines
 #
 # Cyclic Walks released no baselines. Ours take its slots, views and optimiser, and their own inputs keep one size in
-# training and tests. SLATE and BO-QSA follow YuLiu-LY/BO-QSA at `b653df0` in their rates, dropout and annealing,
+# training and tests. SLATE and BO-QSA follow [YuLiu-LY/BO-QSA](https://github.com/YuLiu-LY/BO-QSA) at `b653df0` in their rates, dropout and annealing,
 # and BO-QSA in its query noise, DropPath and $\epsilon = 1$. These differ:
 #
 # | | Their code | cwlib |
@@ -101,7 +101,7 @@ display.numbers(usual=found["maxF"].mean(), theirs=found["maxF (authors)"].mean(
 #
 # ## PEEKABOO
 #
-# The released code is hasibzunair/peekaboo at `b0b3ae9`. We have only the paper's supplement.
+# The released code is [hasibzunair/peekaboo](https://github.com/hasibzunair/peekaboo) at `b0b3ae9`. We have only the paper's supplement.
 #
 # | | The supplement | The code, and the `peekaboo` preset |
 # |---|---|---|
@@ -112,7 +112,7 @@ display.numbers(usual=found["maxF"].mean(), theirs=found["maxF (authors)"].mean(
 # | After the solver | not described | the largest region is called background, so a very large object is left unrefined |
 # | Maximum F-measure | not defined | $\beta^2 = 0.09$, with the best threshold for each image |
 #
-# FOUND's code, valeoai/FOUND at `1ad22ba`, shares the views, $\zeta$ and the schedule. cwlib departs from both in
+# FOUND's code, [valeoai/FOUND](https://github.com/valeoai/FOUND) at `1ad22ba`, shares the views, $\zeta$ and the schedule. cwlib departs from both in
 # these ways:
 #
 # | | The code | cwlib |
@@ -126,22 +126,25 @@ display.numbers(usual=found["maxF"].mean(), theirs=found["maxF (authors)"].mean(
 #
 # ## What a protocol does to a score
 #
-# {doc}`../experiments/protocol` keeps the methods fixed, and goes from the standard protocol to the
-# authors' {doc}`one change at a time <../protocols>`.
-#
-# :::{table} **Measured** FG-ARI on the `val` images, with the model of {doc}`discovery` (DINO ViT-S/16, four slots, one seed). Each row keeps the changes above it.
-# ```{glue:md} steps
-# :format: myst
-# ```
-# :::
-#
+# [The protocol experiment](../experiments/protocol.ipynb) keeps the methods fixed, and goes from the standard protocol to the
+# authors' [one change at a time](../protocols.md).
+
+# %% tags=["remove-input", "nbval-check-output"]
+for images, part in steps.groupby("Images", sort=False):
+    caption = f"**Measured** FG-ARI on {images}, with the model of [Object discovery](discovery.ipynb) (DINO ViT-S/16, four slots, one seed). Each row keeps the changes above it."
+    display.table(part.drop(columns="Images").assign(With=part["With"].str[2:]), caption)
+
+# %% [markdown]
 # On VOC, scoring the unlabelled rim as a segment lifts Cyclic Walks and sinks the single segment. On COCO,
 # dropping each image's first object leaves many images with one object or none, and an image with none
 # counts as perfect. A single segment then outscores both methods.
-#
-# The definition of the F-measure matters too. The same FOUND masks on ECSSD have a maximum of
-# {glue:text}`usual` by the usual one and {glue:text}`theirs` by the authors'.
-#
+
+# %% tags=["remove-input", "nbval-check-output"]
+display.say(
+    f"The definition of the F-measure matters too. The same FOUND masks on ECSSD have a maximum of {usual:.1f} by the usual one and {theirs:.1f} by the authors'."
+)
+
+# %% [markdown]
 # ## What we learned
 #
 # A protocol can move a score further than the gaps between the methods in these papers. Compare two

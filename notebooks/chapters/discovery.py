@@ -29,13 +29,11 @@ from cwlib.masks import to_labels
 check_parameters(In)
 results.include(records)
 
-# %% tags=["remove-cell", "nbval-check-output"]
+# %% tags=["remove-cell"]
 stages = results.named(results.scores("discovery"))
 stages = stages.sort_values(
     "Method", key=lambda names: names.str[0].map("CkO".index), kind="stable"
 )
-scores = ["FG-ARI", "mBO-i", "mBO-c", "mBO", "mIoU"]
-display.measured("scores", results.last_stage(stages), ["Method"], scores)
 
 watched = stages[stages["Budget"].notna() & (stages["Protocol"] == "authors")]
 watched = watched[watched.groupby("series")["steps"].transform("nunique") > 1]
@@ -44,12 +42,10 @@ each_seed = watched.groupby(["series", "Images", "seed"])
 kept = [watched.loc[each_seed[by].idxmax()].assign(Checkpoint=name) for name, by in ends.items()]
 kept = pd.concat(kept).assign(run=lambda rows: rows["series"])
 kept["Budget"] = kept.groupby("series")["Budget"].transform("first")
-display.measured("checkpoints", kept, ["Checkpoint"], ["FG-ARI", "mBO"])
 
 reported = results.reported_by_score("Discovery").query(
     "Dataset == 'VOC' and Protocol == 'authors'"
 )
-display.table("reported", reported[["Method", "FG-ARI", "Source"]])
 along = results.named(results.own("discovery-coarse"))
 best = (
     along.query("Protocol == 'authors' and Method == 'Cyclic Walks'").nlargest(1, "FG-ARI").iloc[0]
@@ -57,20 +53,12 @@ best = (
 first = results.last_stage(along).groupby(["Protocol", "Method"])["FG-ARI"].mean()
 assert first["authors", "k-means"] + 2 < best["FG-ARI"] < reported["FG-ARI"].iloc[0] - 2
 assert abs(first["authors", "Cyclic Walks"] - first["authors", "k-means"]) < 3
-display.numbers(
-    claimed=reported["FG-ARI"].iloc[0],
-    measured=first["authors", "Cyclic Walks"],
-    best=best["FG-ARI"],
-    best_step=f"{best['steps']:,}",
-    kmeans=first["authors", "k-means"],
-    one=first["standard", "One segment"],
-)
 
 # %% [markdown]
 # ## The run
 #
-# {doc}`../experiments/discovery` trains the authors' released settings for PASCAL VOC
-# {cite:p}`everingham2010`, without any tuning, for the 10,000 steps within which the paper says that its best score
+# [The discovery experiment](../experiments/discovery.ipynb) trains the authors' released settings for PASCAL VOC
+# ([Everingham et al., 2010](https://doi.org/10.1007/s11263-009-0275-4)), without any tuning, for the 10,000 steps within which the paper says that its best score
 # comes. The text describes the run `discovery-coarse`, which departs from theirs in three ways:
 #
 # - DINO ViT-S/16 stands in for ViT-S/8 at the same 224 and 320 pixels, so it has a quarter of the patches.
@@ -79,37 +67,29 @@ display.numbers(
 #   10,582, and sees two fixed random views of each.
 # - It is scored on the 217 images of `val` that date from 2007, not on all 1,449.
 #
-# (voc-scores)=
 # ## Scores
 #
-# FG-ARI asks whether pairs of object pixels are grouped as the truth groups them. mBO gives each
-# true object its best overlap with a mask. The authors' code and the rest of the field crop and
-# label the images differently, so we use both {doc}`protocols <../protocols>`.
-#
-# :::{table} **Reported** by the paper, on all of VOC val with DINO ViT-S/8, under the authors' protocol.
-# ```{glue:md} reported
-# :format: myst
-# ```
-# :::
-#
-# ```{glue:md} scores
-# :format: myst
-# ```
-#
-# ```{glue:md} checkpoints
-# :format: myst
-# ```
-#
-# Under the authors' own protocol the last step has an FG-ARI of {glue:text}`measured`, and k-means {glue:text}`kmeans`.
-# They report {glue:text}`claimed` for the checkpoint that is best on the test split. Chosen that way, ours has {glue:text}`best`, at step
-# {glue:text}`best_step`. We do not know which of the three differences explains the rest, so this is a failure to
-# reproduce at our scale and not a refutation. {doc}`../status` has the command for the full run.
-#
-# Note the single segment, too. Calling the whole image one segment scores an FG-ARI of {glue:text}`one`
-# under the standard protocol, because it is perfect on every image with a single object. Never read
-# FG-ARI without mBO.
+# *FG-ARI* asks whether pairs of object pixels are grouped as the truth groups them. *mBO* gives each
+# true object its best overlap with a mask: each instance in mBO-i, and each class in mBO-c. The authors' code and the rest of the field crop and
+# label the images differently, so we use both [protocols](../protocols.md).
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input", "nbval-check-output"]
+display.table(
+    reported[["Method", "FG-ARI", "Source"]],
+    "**Reported** by the paper, on all of VOC val with DINO ViT-S/8, under the authors' protocol.",
+)
+display.measured(results.last_stage(stages), ["Method"], ["FG-ARI", "mBO-i", "mBO-c", "mBO"])
+display.measured(kept, ["Checkpoint"], ["FG-ARI", "mBO"])
+display.say(f"""Under the authors' own protocol the last step has an FG-ARI of {first["authors", "Cyclic Walks"]:.1f}, and k-means {first["authors", "k-means"]:.1f}.
+They report {reported["FG-ARI"].iloc[0]:.1f} for the checkpoint that is best on the test split. Chosen that way, ours has {best["FG-ARI"]:.1f}, at step
+{best["steps"]:,}. We do not know which difference explains the rest, so this is a failure to
+reproduce at our scale and not a refutation. [The status page](../status.ipynb) has the command for the full run.
+
+Calling the whole image one segment scores an FG-ARI of {first["standard", "One segment"]:.1f}
+under the standard protocol, because it is perfect on every image with a single object. Never read
+FG-ARI without mBO. The rest of VOC `val` has more such images, so FG-ARI on ours does not compare with the whole set's.""")
+
+# %% tags=["remove-input"]
 along = along[along["Method"] == "Cyclic Walks"]
 curve = results.curve(along.loc[along["steps"].idxmax(), "curve"])["losses"]
 fig, (left, right) = display.chart(2.6, ncols=2, sharex=True)
@@ -120,18 +100,16 @@ right.plot(along["steps"], along["FG-ARI"], marker="o", ms=4, label="Cyclic Walk
 right.axhline(first["authors", "k-means"], color="0.4", ls="--", label="k-means")
 right.set(xlabel="Step", ylabel="FG-ARI")
 right.legend(frameon=False)
-display.figure("curve", fig)
+display.figure(
+    fig,
+    "The training loss, and FG-ARI beside that of k-means, over 10,000 steps.",
+    "The loss, and FG-ARI under the authors' protocol, along the run.",
+)
 
 # %% [markdown]
-# ```{glue:figure} curve
-# :alt: The training loss, and FG-ARI beside that of k-means, over 10,000 steps.
-#
-# The loss, and FG-ARI under the authors' protocol, along the run.
-# ```
-#
 # ## What the slots see
 
-# %% tags=["hide-input", "remove-output"]
+# %% tags=["hide-input"]
 file = model_file or ROOT / "book/models/paper-voc.safetensors"
 segmenter = Segmenter(file, device=device, precision="float32")
 settings, rows, decided = segmenter.model.settings, [], []
@@ -144,22 +122,21 @@ for sample in examples("astronaut coffee china flower chelsea", dataset, data):
     rows.append([image, *masks, *tinted])
     decided.append(masks.amax(dim=0).mean())
 titles = ["Image", *(f"Slot {k + 1}" for k in range(settings.slots)), "Masks", "k-means"]
-display.figure("slots", display.gallery(rows, titles))
+
+# %% tags=["remove-input"]
+display.figure(
+    display.gallery(rows, titles),
+    "Five photographs, each with four slot heat maps, the resulting masks, and those of k-means.",
+    "The last step's model on photographs that it has not seen: the chance of stepping to each slot, from 0 (black) to 1 (light), the likeliest slot, and k-means.",
+)
 
 # %% tags=["remove-cell", "nbval-check-output"]
 print(f"{torch.stack(decided).mean():.3f}")
 
 # %% [markdown]
-# ```{glue:figure} slots
-# :alt: Five photographs, each with four slot heat maps, the resulting masks, and those of k-means.
-#
-# The last step's model on photographs that it has not seen: each slot's chance $M_{x,\hat s}$ from 0
-# (black) to 1 (light), their argmax, and k-means for comparison.
-# ```
-#
 # ## What we learned
 #
 # The slots do follow things in the picture, but little better than clustering the features. The paper's
 # appendix A7 names two more limits: four slots are there however simple the picture, so a flower is
-# cut up, and nothing tells two objects of one kind apart. {doc}`beyond` takes on all
+# cut up, and nothing tells two objects of one kind apart. [Beyond the paper](beyond.ipynb) takes on all
 # three, after the rest of the paper's results.

@@ -28,7 +28,6 @@ results.include(records)
 model = CyclicWalks.load(model_file or ROOT / "book/models/two-slots.safetensors")
 backbone = Backbone.of(model.settings, device=device, precision="float32")
 samples = examples("flower coffee chelsea rocket", dataset, data)
-display.figure("slots", galleries.extraction(model.to(backbone.device), backbone, samples))
 
 # %% tags=["remove-cell", "nbval-check-output"]
 masks = model.masks(backbone(View(224).pixels(samples[0].image())[None]))
@@ -36,40 +35,42 @@ print(f"{torch.mean(masks.amax(dim=1)):.2f}")
 rows = results.scores("extraction", "saliency").dropna(subset="IoU")
 names = results.METHODS | {"Untrained": "k-means"}
 rows = rows.assign(Slot=rows["Method"], Method=rows["recipe"].replace(names))
-display.measured("scores", rows, ["Method", "Slot"], ["IoU", "Dice", "IoU, small", "IoU, large"])
-display.table("reported", results.reported_by_dataset("Table 1", "IoU", "Dice"))
+rows["Method"] += ", " + rows["Slot"].str.lower()
+own = results.own("extraction-ecssd", task="saliency").query("dataset == 'ECSSD'")
+own = own.groupby(["recipe", "Method"])[["IoU", "IoU, small"]].mean()
+gain = own.loc["paper", "Oracle"] - own.loc["Untrained", "Oracle"]
+assert gain["IoU, small"] > gain["IoU"] > 3
+assert abs(own.loc["paper", "IoU"].diff().iloc[-1]) < 1
 
 # %% [markdown]
-# (figure-3a)=
 # ## Two slots
-#
-# ```{glue:figure} slots
-# :alt: Four photographs, each with the heat maps of two slots and the regions that they cover.
-#
-# The paper's Figures 3a and A2, on other photographs.
-# ```
-#
-# (table-1)=
+
+# %% tags=["remove-input"]
+display.figure(
+    galleries.extraction(model.to(backbone.device), backbone, samples),
+    "Four photographs, each with the heat maps of two slots and the regions that they cover.",
+    "After the paper's Figures 3a and A2, on other photographs.",
+)
+
+# %% [markdown]
 # ## Scores
 #
 # The paper scores, on each image, the slot that best overlaps the true mask. That is an *oracle*: it
-# cannot be used on a new photograph. {doc}`../experiments/extraction` also makes a *label-free*
+# cannot be used on a new photograph. [The extraction experiment](../experiments/extraction.ipynb) also makes a *label-free*
 # choice, the slot to which the backbone's class token attends more. It trains the released settings
 # on 80,000 views of DUTS-TR images, with a shortened warm-up. As released, a view is the whole image at 256 patches, with
 # colours from -1 to 1.
-#
-# ```{glue:md} scores
-# :format: myst
-# ```
-#
-# :::{table} **Reported** in the paper's Table 1, with the oracle and DINO ViT-S/8. Birds are cropped to their annotated box.
-# ```{glue:md} reported
-# :format: myst
-# ```
-# :::
-#
+
+# %% tags=["remove-input", "nbval-check-output"]
+display.measured(rows, ["Method"], ["IoU", "IoU, small", "Dice"])
+display.table(
+    results.reported_by_dataset("Table 1", "IoU"),
+    "**Reported** IoU in the paper's Table 1, with the oracle and DINO ViT-S/8. Birds are cropped to their annotated box.",
+)
+
+# %% [markdown]
 # ## What we learned
 #
 # Here the trained slots clearly beat k-means on the same features, most of all on small objects, and
-# the oracle adds nothing to the label-free choice. {doc}`peekaboo` compares them with methods made for
+# the oracle adds nothing to the label-free choice. [PEEKABOO](peekaboo.ipynb) compares them with methods made for
 # this task.

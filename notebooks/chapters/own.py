@@ -13,13 +13,9 @@ records = None  # where its records go; None is a temporary folder
 device = "cpu"
 
 # %% tags=["remove-cell"]
-import tempfile
-
 from cwlib.book import check_parameters, display, results
 
 check_parameters(In)
-scratch = tempfile.TemporaryDirectory()
-records, runs = records or f"{scratch.name}/records", f"{scratch.name}/runs"
 
 # %%
 import torch
@@ -52,12 +48,16 @@ small = dict(backbone="vit_small_patch16_224.dino", size=112, train_size=112, vi
 settings = SoftMeans.recipe("paper", steps=300, batch_size=16, warmup=100, sharpness=20, **small)
 
 # %% [markdown]
-# `recipe` takes a {doc}`preset <../recipes>` and any changes, your own settings among them. Those
+# `recipe` takes a [preset](../recipes.md) and any changes, your own settings among them. Those
 # settings are all that the rest of cwlib needs:
 
 # %% tags=["remove-output"]
+import tempfile
+
 from cwlib.book.study import compare
 
+scratch = tempfile.TemporaryDirectory()
+records, runs = records or f"{scratch.name}/records", f"{scratch.name}/runs"
 compare(settings, train_on, tests, records=records, runs=runs, device=device, precision="float32")
 
 # %% tags=["remove-cell"]
@@ -65,23 +65,21 @@ results.include(records)
 rows = results.named(results.last_stage(results.scores("comparison")))
 mine = rows[rows["Method"] == "SoftMeans"]
 rows = rows[rows["test"].isin(mine["test"]) & (rows["Protocol"] == "standard")]
-display.measured("table", rows, ["Method"], ["FG-ARI", "mBO-i"])
 
-# %% tags=["remove-cell", "nbval-check-output"]
 floor = rows.loc[rows["Method"] == "One segment", "mBO-i"].max()
-print("it learned:", mine["mBO-i"].min() > floor + results.LEARNED, sorted(set(rows["Method"])))
+if (train_on, tests) == ("scenes:train", "scenes:val"):
+    assert mine["mBO-i"].min() > floor + results.LEARNED
+
+# %% tags=["remove-input"]
+display.measured(rows, ["Method"], ["mBO-i", "FG-ARI"])
 
 # %% [markdown]
-# ```{glue:md} table
-# :format: myst
-# ```
-#
 # Run again with the same `records`, it is trained again only [if its code computes something
-# else](../running.md#when-a-result-is-reused). To see it in {doc}`comparison`, give that chapter the same `records`.
+# else](../running.md#when-a-result-is-reused). To see it in [Against the baselines](comparison.ipynb), give that chapter the same `records`.
 #
 # ## Your images, your backbone
 #
-# {func}`cwlib.train` takes a folder, a list of paths or images, or a torch `Dataset`. Any module that maps
+# [`cwlib.train`](#cwlib.train) takes a folder, a list of paths or images, or a torch `Dataset`. Any module that maps
 # (B, 3, H, W) images to a (B, D, h, w) grid can be the backbone.
 
 # %% tags=["remove-output"]
@@ -104,7 +102,7 @@ print(type(model).__name__, model.settings.sharpness, found.objects.shape)
 #
 # | To | Set |
 # |---|---|
-# | change a part of Cyclic Walks | subclass {class}`cwlib.CyclicWalks`, and override `loss`, `slots` or `steps` |
+# | change a part of Cyclic Walks | subclass [`cwlib.CyclicWalks`](#cwlib.CyclicWalks), and override `loss`, `slots` or `steps` |
 # | read pixels in place of features | `reads = "pixels"` |
 # | train on other views, or on several | `sources` |
 # | follow a schedule | `self.step`, or `before_step` |

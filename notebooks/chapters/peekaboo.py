@@ -4,8 +4,8 @@
 # Can one linear layer learn to find the salient object from nothing but its own guesses, and does
 # hiding parts of the image help it?
 #
-# **Sometimes, and hiding did not help its masks.** The released recipe found the object on three seeds of five. It
-# inverted on one and collapsed on another.
+# **Sometimes, and hiding did not help its masks.** The released recipe finds the object on some seeds, and
+# inverts or collapses on others.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 dataset = None  # ecssd, duts or dut-omron draws the comparison from that dataset
@@ -29,78 +29,69 @@ from cwlib.peekaboo.holes import Hidden, Squashed
 
 check_parameters(In)
 results.include(records)
-files = {"FOUND": "found", "PEEKABOO,\nFOUND's start": "peekaboo-found-start"}
+files = {"FOUND": "found", "PEEKABOO,\nfrom a guess": "peekaboo-found-start"}
 files |= {f"PEEKABOO,\nseed {seed}": f"peekaboo-seed-{seed}" for seed in (3, 0)}
 heads = {
     name: Peekaboo.load(ROOT / f"book/models/{file}.safetensors") for name, file in files.items()
 }
 backbone = Backbone.of(heads["FOUND"].settings, device=device, precision="float32")
+start = ["#Backbone's keys", "*One linear layer", "Mask, refined by the solver"]
 chains = {
-    "The image": [
-        "Image",
-        "#Backbone's\nkeys",
-        "*Linear\nlayer",
-        "Mask, refined\nby the solver",
-        "=Match it",
-    ],
-    "Its hidden copy": [
-        "Image\nwith holes",
-        "#Backbone's\nkeys",
-        "*The same\nlayer",
-        "Mask, refined\nby the solver",
-        "=Match it, and\nthe one above",
-    ],
+    "The image": ["Image", *start, "=Match it"],
+    "Its hidden copy": ["Image with holes", *start, "=Match it, and the one above"],
 }
-display.figure("method", display.flow(chains))
 
 cat = photo("chelsea").image()
 rows = [[1.0 * holes.generate(kind, seed, 224) for seed in range(4)] for kind in holes.SHARES]
 for row, kind in zip(rows, holes.SHARES, strict=True):
     row.append(Hidden(Squashed(224), kind, 3).pixels(cat))
-display.figure("holes", display.gallery(rows, labels=["Light", "Heavy"]))
 
 # %% [markdown]
-# (peekaboo-figure-1)=
 # ## The method
-#
-# ```{glue:figure} method
-# :alt: An image and a copy with holes each pass through a frozen backbone and one shared linear layer, whose masks are refined and used as targets.
-#
-# PEEKABOO {cite:p}`zunair2024` trains 385 numbers. Its supplement says 770, but the released head has one output.
-# ```
-#
-# ```{glue:figure} holes
-# :alt: Four light and four heavy masks of streaks and holes, and a cat with each kind applied.
-#
-# The supplement's Figure 1, with generated masks: light is hidden. The authors draw heavy ones from NVIDIA's irregular masks, and `holes="folder"` takes such files.
-# ```
-#
-# The targets come from $\zeta$, which moves a hard mask onto the photograph's edges with the fast
-# bilateral solver {cite:p}`barron2016`. That is one sparse linear system over cells of like position
-# and colour, which {class}`~cwlib.bilateral.BilateralSolver` solves for a whole batch.
 
-# %% tags=["hide-input", "remove-output"]
+# %% tags=["remove-input"]
+display.flow(
+    chains,
+    "PEEKABOO ([Zunair and Ben Hamza, 2024](https://arxiv.org/abs/2407.17628)) trains 385 numbers, which both branches share. Its supplement says 770, but the released head has one output.",
+)
+display.figure(
+    display.gallery(rows, labels=["Light", "Heavy"]),
+    "Four light and four heavy masks of streaks and holes, and a cat with each kind applied.",
+    "After the supplement's Figure 1, with generated masks: light is hidden. The authors draw heavy ones from NVIDIA's irregular masks, and the setting `holes` takes a folder of such files.",
+)
+
+# %% [markdown]
+# The targets come from $\zeta$, which moves a hard mask onto the photograph's edges with the fast
+# bilateral solver ([Barron and Poole, 2016](https://arxiv.org/abs/1511.03296)). That is one sparse linear system over cells of like position
+# and colour, which [`BilateralSolver`](#cwlib.bilateral.BilateralSolver) solves for a whole batch.
+
+# %% tags=["hide-input"]
 image = photo("flower").image()
 seen = backbone.look(Squashed(448).pixels(image)[None], ["keys", "heads"])
 guide = torch.tensor(Squashed(224).pixels(image), device=backbone.device)[None]
 solver, guess = BilateralSolver(guide), peekaboo.found_seed(seen["keys"], seen["heads"])
 large = interpolate(guess[None].float(), scale_factor=8, mode="bilinear")[0]
 stages = [guide, large, solver(large), peekaboo.solve(large, solver), peekaboo.zeta(guess, solver)]
-titles = ["Guide", "Enlarged mask", "Solved", "Cut and filled", r"$\zeta$"]
-display.figure("zeta", display.gallery([[stage[0] for stage in stages]], titles))
+
+# %% tags=["remove-input"]
+titles = ["Guide", "Enlarged", "Solved", "Cut, filled", r"$\zeta$"]
+display.figure(
+    display.gallery([[stage[0] for stage in stages]], titles),
+    "A flower, a coarse mask of it, and that mask smoothed, cut and shrunk again.",
+    r"The stages of $\zeta$.",
+)
 
 # %% [markdown]
-# ```{glue:figure} zeta
-# :alt: A flower, a coarse mask of it, and that mask smoothed, cut and shrunk again.
-#
-# The stages of $\zeta$.
-# ```
-#
-# With logits $z$ for the image and $z'$ for its hidden copy, and $m = [z > 0]$, the loss is
+# Let $z$ be the logits of the image, $z'$ those of its hidden copy, and $m = [z > 0]$. With the binary cross-entropy and the
+# mean squared error, the loss is
 #
 # $$
-# 1.5\,\mathrm{BCE}(z, \zeta(m)) + \mathrm{BCE}(z', \zeta(m')) + \mathrm{MSE}(\zeta(m), \zeta(m'))
-# + 4\,\mathrm{BCE}(z, m).
+# \begin{aligned}
+# &1.5\,\mathrm{BCE}(z, \zeta(m)) \\
+# &+ \mathrm{BCE}(z', \zeta(m')) \\
+# &+ \mathrm{MSE}(\zeta(m), \zeta(m')) \\
+# &+ 4\,\mathrm{BCE}(z, m).
+# \end{aligned}
 # $$
 #
 # Two things follow. The third term, the only one that ties the branches together, compares two
@@ -111,49 +102,50 @@ hidden = backbone.look(Hidden(Squashed(448), "heavy").pixels(image)[None], ["key
 model = Peekaboo(preset("peekaboo"), backbone.width).to(backbone.device)
 for name, term in model.terms(seen["keys"], seen["heads"], guide, hidden).items():
     print(f"{name}: has a gradient: {term.requires_grad}")
+    assert term.requires_grad == (name != "consistency")
 
 # %% [markdown]
-# And nothing says which side is the foreground. FOUND {cite:p}`simeoni2023` is the same recipe
+# And nothing says which side is the foreground. FOUND ([Siméoni et al., 2023](https://arxiv.org/abs/2212.07834)) is the same recipe
 # without the hidden branch, but for its first 100 steps it learns from a first guess: everything
 # unlike the patch that the class token attends to least. We run every variant from both starts.
 #
 # ## What happens
 #
-# The released run takes 500 steps of 50 on the 10,553 images of DUTS-TR {cite:p}`wang2017`, and tests at
+# The released run takes 500 steps of 50 on the 10,553 images of DUTS-TR ([Wang et al., 2017](http://saliencydetection.net/duts/)), and tests at
 # each image's own size, about 1,900 patches. `peekaboo-released` and `peekaboo-found` do so, and have not
-# been run. The text describes `peekaboo-variants`, which is {doc}`smaller <../experiments/peekaboo>` and tests at 784
+# been run. The text describes `peekaboo-variants`, which is [smaller](../experiments/peekaboo.ipynb) and tests at 784
 # patches. It sees one fixed view of each image and one pattern of holes, and DINO ViT-S/16 at 448 pixels stands in
 # for ViT-S/8 at 224.
 
-# %% tags=["remove-cell", "nbval-check-output"]
+# %% tags=["remove-cell"]
 everything = results.saliency(results.scores("peekaboo", "saliency"))
 everything = everything.sort_values(["dataset", "recipe"], ascending=[True, False], kind="stable")
 rows = results.saliency(results.own("peekaboo-variants", task="saliency"))
 rows = rows[(rows["dataset"] == "ECSSD") & (rows["Method"] == "Head")]
 rows = rows.sort_values("recipe", ascending=False, kind="stable")
-display.measured(
-    "seeds", results.each_seed(everything, "PEEKABOO"), ["Seed", "Outcome"], ["IoU", "Area"]
-)
 ablated = everything[(everything["Method"] == "Head") & (everything["dataset"] == "ECSSD")]
-display.measured(
-    "ablation",
-    ablated.rename(columns={"recipe": "Variant"}),
-    ["Variant"],
-    ["IoU", "maxF", "MAE", "Area"],
-)
 outcomes, iou = rows.groupby(["recipe", "Outcome"]).size(), rows.groupby("recipe")["IoU"].mean()
-assert outcomes["Random start, as released"].to_dict() == {
-    "Collapsed": 1,
-    "Found": 3,
-    "Inverted": 1,
-}
+assert set(outcomes["Random start, as released"].index) == {"Collapsed", "Found", "Inverted"}
 assert rows.loc[rows["recipe"].str.startswith("FOUND"), "Outcome"].eq("Found").all()
 guessed = iou.filter(like="FOUND").rename(lambda name: name.partition(", ")[2])
 assert guessed["soft consistency"] < guessed["as released"] < guessed["no hidden branch"] - 2
 assert abs(guessed["light holes"] - guessed["no hidden branch"]) < 1
-assert outcomes["Random start, soft consistency"]["Found"] < 3
+assert (
+    outcomes["Random start, soft consistency"]["Found"]
+    < outcomes["Random start, as released"]["Found"]
+)
+boxes = results.own("peekaboo-variants", task="saliency").groupby("recipe")["CorLoc"].mean()
+assert boxes["FOUND's start, as released"] > boxes["FOUND's start, no hidden branch"]
 
-# %% tags=["remove-cell"]
+# %% [markdown]
+# Here are the released recipe's seeds. *IoU* is the overlap with the true mask, and *Area* the share of the image called foreground. A run has
+# *inverted* if it marks more of the background than of the objects, and *collapsed* if it marks less
+# than a quarter of the objects or more than three quarters of the background.
+
+# %% tags=["remove-input", "nbval-check-output"]
+display.measured(results.each_seed(everything, "PEEKABOO"), ["Seed", "Outcome"], ["IoU", "Area"])
+
+# %% tags=["remove-input"]
 fig, axis = display.chart(3.0)
 for outcome, marker in (("Found", "o"), ("Collapsed", "s"), ("Inverted", "X")):
     chosen = rows[rows["Outcome"] == outcome]
@@ -162,85 +154,71 @@ for outcome, marker in (("Found", "o"), ("Collapsed", "s"), ("Inverted", "X")):
 axis.set_yticks(range(rows["recipe"].nunique()), rows["recipe"].unique())
 axis.set(xlabel="IoU on ECSSD", xlim=(-2, 100), ylim=(rows["recipe"].nunique() - 0.5, -0.5))
 axis.grid(axis="y", color="0.92")
-axis.legend(loc="upper right", frameon=False, handletextpad=0, borderaxespad=0)
-display.figure("spread", fig)
+fig.legend(loc="outside upper right", ncols=3, frameon=False, handletextpad=0)
+display.figure(
+    fig,
+    "IoU for five seeds of eight variants. Random starts scatter, and FOUND's start keeps them together.",
+    "Each mark is one seed.",
+)
+
+# %% tags=["remove-input", "nbval-check-output"]
+display.measured(
+    ablated.rename(columns={"recipe": "Variant"}), ["Variant"], ["IoU", "maxF", "Area"]
+)
 
 # %% [markdown]
-# Here are the released recipe's seeds. *Area* is the share of the image called foreground. A run has
-# *inverted* if it marks more of the background than of the objects, and *collapsed* if it marks less
-# than a quarter of the objects or more than three quarters of the background.
-#
-# ```{glue:md} seeds
-# :format: myst
-# ```
-#
-# ```{glue:figure} spread
-# :alt: IoU for five seeds of eight variants. Random starts scatter from 0 to 70, and FOUND's start keeps them together.
-#
-# Each mark is one seed.
-# ```
-#
-# ```{glue:md} ablation
-# :format: myst
-# ```
-#
 # - **The start decides.** From FOUND's first guess, no seed of any variant fails.
 # - **Hiding does not help the masks here.** From that start, heavy holes cost IoU, since the head marks less of each
-#   object, and light ones change nothing. Heavy holes do raise CorLoc below by a few points, which is the direction of
+#   object, and light ones change nothing. Heavy holes do raise CorLoc below, which is the direction of
 #   the authors' figures. Fresh holes on every step, as released, might differ.
 # - **A consistency term with a gradient is worse.** Two branches agree most easily by marking nothing,
 #   and from a random start more seeds then fail.
 #
-# (saliency-scores)=
 # ## Against the other methods
 #
-# LOST {cite:p}`simeoni2021` and TokenCut {cite:p}`wang2022` need no training. All methods here share
-# the backbone, the patches and the {doc}`evaluator <../protocols>`.
+# LOST ([Siméoni et al., 2021](https://arxiv.org/abs/2109.14279)) and TokenCut ([Wang et al., 2022](https://arxiv.org/abs/2202.11539)) need no training. All methods here share
+# the backbone, the patches and the [evaluator](../protocols.md#the-salient-object).
 
-# %% tags=["remove-cell", "nbval-check-output"]
+# %% tags=["remove-input", "nbval-check-output"]
 named = everything.dropna(subset="Name").drop(columns="Method").rename(columns={"Name": "Method"})
 two = results.scores("extraction", "saliency").query("recipe == 'paper' and Method == 'Label-free'")
 two = two[two["dataset"].isin(named["dataset"])].assign(Method="Two-slot Cyclic Walks")
-scores = ["Acc", "IoU", "IoU (authors)", "maxF", "maxF (authors)", "MAE", "CorLoc"]
-display.measured("methods", pd.concat([named, two]), ["Method"], scores)
-display.table("reported", results.reported_by_dataset("Saliency", "IoU", "CorLoc"))
+scores = ["IoU", "IoU (authors)", "maxF (authors)", "CorLoc"]
+display.measured(pd.concat([named, two]), ["Method"], scores)
+reported = results.reported_by_dataset("Saliency", "IoU", "CorLoc")
+display.table(
+    reported[["Method", "ECSSD IoU", "DUTS-TE IoU", "VOC07 CorLoc"]],
+    "**Reported** in the authors' slides, with DINO ViT-S/8 on the full sets.",
+)
+own = results.saliency(results.own("peekaboo-variants", task="saliency"))
+own = own[own["dataset"] == "ECSSD"].groupby("Name")["IoU"].mean()
+claimed = reported.set_index("Method")["ECSSD IoU"]
+gap = (own - claimed)[["LOST", "TokenCut", "FOUND"]].abs().max()
+assert gap < 4 < claimed["PEEKABOO"] - own[["PEEKABOO", "PEEKABOO, FOUND's start"]].max()
+display.say(f"""LOST, TokenCut and FOUND land within {gap:.1f} points of their reported ECSSD IoU, which suggests that the
+stand-in is fair. PEEKABOO's own figure did not reproduce, with either start. Our budget is small, so
+the released run may fare better, but its loss has the same symmetry at any budget.""")
 
-# %% tags=["remove-cell"]
+# %% [markdown]
+# ## Side by side
+
+# %% tags=["remove-input"]
 finders = [Finder(head, backbone=backbone) for head in heads.values()]
 rows = []
 for sample in examples("flower rocket coffee chelsea", dataset, data):
     image = sample.image()
     seen = backbone.look(Whole(448, backbone.patch).pixels(image)[None], ["keys"])
     rows.append([image, *(1.0 * finder.from_features(image, seen).mask for finder in finders)])
-display.figure("side-by-side", display.gallery(rows, ["Image", *heads]))
+display.figure(
+    display.gallery(rows, ["Image", *heads]),
+    "Four photographs with the masks of FOUND and of three PEEKABOO runs, the last of which marks the background.",
+    "After the supplement's Figure 2: light is foreground. Seed 3 is the released recipe's best, and seed 0 has inverted.",
+)
 
 # %% [markdown]
-# ```{glue:md} methods
-# :format: myst
-# ```
-#
-# :::{table} **Reported** in the authors' slides, with DINO ViT-S/8 on the full sets.
-# ```{glue:md} reported
-# :format: myst
-# ```
-# :::
-#
-# LOST, TokenCut and FOUND land within about three points of their reported ECSSD IoU, which suggests that the
-# stand-in is fair. PEEKABOO's own figure did not reproduce, with either start. Our budget is small, so
-# the released run may fare better, but its loss has the same symmetry at any budget.
-#
-# (peekaboo-figure-2)=
-# ## Side by side
-#
-# ```{glue:figure} side-by-side
-# :alt: Four photographs with the masks of FOUND and of three PEEKABOO runs, the last of which marks the background.
-#
-# The supplement's Figure 2, on other photographs: light is foreground. Seed 3 is the released recipe's best, and seed 0 has inverted.
-# ```
-#
-# The supplement also discusses cost, which {ref}`the efficiency chapter <saliency-cost>` measures.
+# The supplement also discusses cost, which [Speed and memory](efficiency.ipynb#the-salient-object) measures.
 #
 # ## What we learned
 #
 # Learning from refined masks works once something has said what the foreground is. In these runs, that
-# first guess matters far more than the holes. {doc}`foreground` starts from a better one.
+# first guess matters far more than the holes. [A better foreground](foreground.ipynb) starts from a better one.

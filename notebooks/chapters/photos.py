@@ -6,28 +6,33 @@
 
 # %% tags=["parameters"]
 folder = None  # a folder of your photographs; None uses built-in ones
-most = 9  # how many of them to show
-categories = 4  # including the background
+most = 8  # how many of them to show
+categories = 3  # including the background
 model_file = None  # a model from `cwlib train`; None is the default model
 device = "cpu"
 
-# %% tags=["hide-input"]
+# %% tags=["remove-cell"]
+from cwlib.book import check_parameters, display
+
+check_parameters(In)
+
+# %%
 from PIL import Image, ImageOps
+from sklearn.datasets import load_sample_images
 
 import cwlib
 from cwlib import datasets
-from cwlib.book import check_parameters, display
-from cwlib.book.photos import examples
-from cwlib.images import View
 
-check_parameters(In)
-samples = datasets.folder(folder) if folder else examples("astronaut")
-photo = samples[0].source
+if folder:
+    photos = [sample.source for sample in datasets.folder(folder)]
+else:
+    photos = load_sample_images().images  # A pagoda and a flower.
+photo = photos[0]
 
 # %% [markdown]
 # ## One photograph
 #
-# `cwlib.segment(photo)` takes a path, a PIL image, an array or a (C, H, W) tensor, or a list or batch of them. A {class}`~cwlib.Segmenter` does the
+# `cwlib.segment(photo)` takes a path, a PIL image, an array or a (C, H, W) tensor, or a list or batch of them. A [`Segmenter`](#cwlib.Segmenter) does the
 # same with a model, device and precision of your choice. The result shows itself: the photograph,
 # its regions and its objects.
 
@@ -45,40 +50,40 @@ for name in ("objects", "regions", "masks", "boxes", "slots", "salience"):
     print(f"result.{name}:", getattr(result, name).shape)
 
 # %% [markdown]
-# `salience` is the backbone's attention to each object, relative to the picture's mean. Here it picks
-# the subjects, which their masks and boxes then cut out.
+# `salience` is the backbone's attention to each object, relative to the picture's mean. Here are
+# the three highest, which their masks and boxes cut out.
 
-# %% tags=["remove-output"]
-subjects = [number for number in range(len(result)) if result.salience[number] > 0.7][:4]
+# %%
+subjects = (-result.salience).argsort()[:3]
 cutouts = []
 for number in subjects:
     cutout = result.image.copy()
     cutout.putalpha(Image.fromarray(result.masks[number]))
     cutouts.append(ImageOps.pad(cutout.crop(result.boxes[number].tolist()), (300, 300)))
+
+# %% tags=["remove-input"]
 titles = [f"salience {result.salience[number]:.1f}" for number in subjects]
-display.figure("cutouts", display.gallery([cutouts], titles))
+display.figure(
+    display.gallery([cutouts], titles),
+    "Salient objects, each cut out.",
+    "The most salient objects.",
+)
 
 # %% [markdown]
-# ```{glue:figure} cutouts
-# :alt: Salient objects, each cut out.
-#
-# The largest salient objects.
-# ```
-#
 # ## Just the subject
 #
-# `cwlib.foreground(photo)`, or a {class}`~cwlib.Finder`, gives one mask for the salient object, with
+# `cwlib.foreground(photo)`, or a [`Finder`](#cwlib.Finder), gives one mask for the salient object, with
 # its soft form, a box and a cut-out.
 
 # %% mystnb={"image": {"alt": "The photograph's subject, cut out."}}
-subject = cwlib.Finder(device=device, precision="float32")(photo)
+subject = cwlib.Finder(device=device, precision="float32")(photos[-1])
 print(subject.mask.shape, subject.soft.dtype, subject.box)
 subject
 
 # %% [markdown]
 # ## Things, and the one under a point
 #
-# `cwlib.detect(photo)`, or a {class}`~cwlib.Detector`, leaves out the background and gives each {doc}`thing <things>` a
+# `cwlib.detect(photo)`, or a [`Detector`](#cwlib.Detector), leaves out the background and gives each [thing](things.ipynb) a
 # score. `cwlib.analyse(photo)` gives objects, things and the subject for the cost of one pass.
 
 # %% mystnb={"image": {"alt": "The photograph in grey, with its confident things tinted."}}
@@ -95,51 +100,45 @@ None if things.at(x, y) is None else ImageOps.contain(things.pick(x, y), (300, 3
 #
 # `max_objects` sets a ceiling. For finer objects, lower the model's `split` setting.
 
-# %% tags=["remove-output"]
+# %%
 coarse = segment(photo, max_objects=3)
 finer = cwlib.Segmenter(model_file, backbone=segment.backbone)
 finer.model.settings = finer.model.settings.replace(split=0.04)
 row = [found.overlay() for found in (coarse, result, finer(photo))]
-display.figure("levels", display.gallery([row], ["max_objects=3", "Default", "split=0.04"]))
+
+# %% tags=["remove-input"]
+display.figure(
+    display.gallery([row], ["max_objects=3", "Default", "split=0.04"]),
+    "The same photograph with few, the default number and many objects.",
+    "Three levels of detail.",
+)
 
 # %% [markdown]
-# ```{glue:figure} levels
-# :alt: The same photograph with few, the default number and many objects.
-#
-# Three levels of detail.
-# ```
-#
 # ## A collection
 #
-# {func}`cwlib.categorise` gives like objects one label across all photographs, with 0 for the
+# [`cwlib.categorise`](#cwlib.categorise) gives like objects one label across all photographs, with 0 for the
 # background. It works best with ten or more objects for each category. Without a folder, the
-# collection here is three photographs, each whole and as a mirrored close-up.
+# collection here is two photographs, each whole and as a mirrored close-up.
 
-# %% tags=["hide-input"]
-if folder:
-    collection = [sample.source for sample in samples]
-else:
-    whole = [sample.image() for sample in examples("chelsea flower coffee")]
-    close = [View(400, share=0.9, flip=True).pixels(image) for image in whole]
-    collection = [*whole, *close]
-
-# %% tags=["remove-output"]
-found = [segment(image) for image in collection]
+# %%
+if not folder:
+    photos += [pixels[30:-30, 560:80:-1] for pixels in photos]
+found = [segment(image) for image in photos]
 labels = cwlib.categorise(found, categories)
 
 # %% tags=["remove-cell"]
 tinted = [one.overlay(label) for one, label in zip(found[:most], labels, strict=False)]
-rows = [tinted[start : start + 3] for start in range(0, len(tinted), 3)]
-display.figure("collection", display.gallery(rows))
+rows = [tinted[start : start + 2] for start in range(0, len(tinted), 2)]
+
+# %% tags=["remove-input"]
+display.figure(
+    display.gallery(rows),
+    "A collection of photographs, in which each kind of subject has its own colour.",
+    "One colour for each category. Light blue is the background.",
+)
 
 # %% [markdown]
-# ```{glue:figure} collection
-# :alt: A collection of photographs, in which each kind of subject has its own colour.
-#
-# One colour for each category. Light blue is the background.
-# ```
-#
 # ## What we learned
 #
 # One call gives masks, boxes and slot vectors. For whole folders, and to train on your own pictures,
-# use {doc}`../command`. The {doc}`../model-card` says what not to expect.
+# use [the command line](../command.md). The [model card](../model-card.md) says what not to expect.

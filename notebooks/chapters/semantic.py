@@ -15,56 +15,50 @@ from cwlib.book import check_parameters, display, results
 
 check_parameters(In)
 results.include(records)
-start = ["Features\nand slots", "Each patch's\nlikeliest slot"]
+start = ["Features and slots", "Each patch's likeliest slot"]
 chains = {
-    "Foreground extraction": [*start, "Two slots:\nkeep one"],
-    "Object discovery": [*start, "Every slot\nis an object"],
+    "Foreground extraction": [*start, "Two slots: keep one"],
+    "Object discovery": [*start, "Every slot is an object"],
     "Semantic segmentation": [
         *start,
-        "Pool each\nslot's features",
-        "k-means over\nall images",
-        "Match clusters\nto classes",
+        "Pool each slot's features",
+        "k-means over all images",
+        "Match clusters to classes",
     ],
 }
-display.figure("uses", display.flow(chains))
 
-# %% tags=["remove-cell", "nbval-check-output"]
 rows = results.scores("semantic", "semantic")
-display.measured("scores", rows, ["Method"], scores)
-display.table("reported", results.reported_by_dataset("Table 2", "mIoU"))
+own = results.own("semantic-voc", "semantic-stuff27", "semantic-stuff3", task="semantic")
+own = own.groupby(["dataset", "Method"])["mIoU"].mean().unstack()
+lead = own.drop(columns="k-means").iloc[:, 0] - own["k-means"]
+assert lead["VOC"] < 1 and abs(lead["COCO-Stuff-27"]) < 2 and lead["COCO-Stuff-3"] < -10
 
 # %% [markdown]
-# (figure-a7)=
 # ## Three tasks
-#
-# ```{glue:figure} uses
-# :alt: Three tasks that start from the same assignment of patches to slots.
-#
-# Three uses of one model, after the paper's Figure A7.
-# ```
-#
-# (table-2)=
+
+# %% tags=["remove-input"]
+display.flow(chains, "Three uses of one model, after the paper's Figure A7.")
+
+# %% [markdown]
 # ## Scores
 #
-# The authors released no code for this task, so {doc}`../experiments/semantic` follows their appendix
-# A3.2. Labels are used only to match clusters to classes. The *k-means* rows put each image's own
+# The authors released no code for this task, so [the semantic experiment](../experiments/semantic.ipynb) follows their appendix
+# A3.2. Labels are used only to match clusters to classes, and *mIoU* is then the classes' mean overlap. The *k-means* rows put each image's own
 # cluster centres in place of the slots.
 #
-# The book's COCO-Stuff {cite:p}`caesar2016` runs use 100 images, whose maps are painted from COCO's JSON files. They label crowds, which
+# The book's COCO-Stuff ([Caesar et al., 2016](https://arxiv.org/abs/1612.03716)) runs use 100 images, whose maps are painted from COCO's JSON files. They label crowds, which
 # the official maps can leave out, and the images are not the curated list.
-#
-# ```{glue:md} scores
-# :format: myst
-# ```
-#
-# :::{table} **Reported** mIoU in the paper's Table 2, on the full sets.
-# ```{glue:md} reported
-# :format: myst
-# ```
-# :::
-#
+
+# %% tags=["remove-input", "nbval-check-output"]
+display.measured(rows, ["Method"], scores)
+display.table(
+    results.reported_by_dataset("Table 2", "mIoU"),
+    "**Reported** mIoU in the paper's Table 2, on the full sets.",
+)
+
+# %% [markdown]
 # ## What we learned
 #
 # The clusters go to whatever is common in the collection. On VOC that is likely to be kinds of background, which the
 # benchmark counts as one class.
-# {doc}`beyond` sets the background aside first, and does far better on VOC.
+# [Beyond the paper](beyond.ipynb) sets the background aside first, and does far better on VOC.

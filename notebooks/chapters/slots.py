@@ -6,7 +6,7 @@
 #
 # ## Parts
 #
-# A frozen, self-supervised vision transformer {cite:p}`caron2021,darcet2023` turns an image into $N$
+# A frozen, self-supervised vision transformer ([Caron et al., 2021](https://arxiv.org/abs/2104.14294); [Darcet et al., 2023](https://arxiv.org/abs/2309.16588)) turns an image into $N$
 # feature vectors $x \in \mathbb{R}^{N \times D}$, one for each patch. The paper calls them the
 # *parts*. This chapter and the next look inside the head that ships with cwlib, which has the
 # paper's architecture.
@@ -23,7 +23,7 @@ from cwlib import Segmenter, fast
 from cwlib.book import check_parameters, display
 from cwlib.book.photos import examples
 from cwlib.images import View
-from cwlib.slots import compete
+from cwlib.slots import SlotAttention, compete
 
 check_parameters(In)
 torch.set_grad_enabled(False)
@@ -42,43 +42,44 @@ components = centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:3].T
 components = components * components.pow(3).sum(dim=0).sign()  # An SVD's signs are arbitrary.
 colours = (0.5 + components / (4 * components.std(dim=0))).clamp(0, 1).view(32, 32, 3)
 likeness = torch.cosine_similarity(parts[0], parts[0, 8 * 32 + 14], dim=-1).view(32, 32)
-titles = ["Image", "Three principal components", "Cosine with one patch"]
+titles = ["Image", "Principal components", "Cosine with a patch"]
 fig = display.gallery([[pixels, colours, likeness]], titles)
 fig.axes[2].plot(14, 8, "o", color="tab:cyan")
-display.figure("parts", fig)
+
+# %% tags=["remove-input"]
+display.figure(
+    fig,
+    "A photograph, its patch features shown as colours, and a heat map of likeness to one patch.",
+    "Patches of one thing already have similar features. What is missing is a decision about which patches belong together.",
+)
 
 # %% [markdown]
-# ```{glue:figure} parts
-# :alt: A photograph, its patch features shown as colours, and a heat map of likeness to one patch.
-#
-# Patches of one thing already have similar features. What is missing is a decision about which
-# patches belong together.
-# ```
-#
 # ## Competition
 #
-# Slot attention {cite:p}`locatello2020` keeps $K$ vectors $s$, the *slots*. It is cross-attention
+# Slot attention ([Locatello et al., 2020](https://arxiv.org/abs/2006.15055)) keeps $K$ vectors $s$, the *slots*. It is cross-attention
 # with one change: the softmax runs over the slots, so that they compete for each patch. Each slot
 # then takes the weighted mean of the patches that it won (the paper's equations 1 and 2):
 #
 # $$
-# a_{kn} = \operatorname{softmax}_k \frac{q(s_k) \cdot k(x_n)}{\sqrt{D}},
-# \qquad
-# \tilde s_k = \sum_n \frac{a_{kn}}{\sum_{n'} a_{kn'}} \, v(x_n).
+# \begin{aligned}
+# a_{kn} &= \operatorname{softmax}_k \frac{q(s_k) \cdot k(x_n)}{\sqrt{D}}, \\
+# \tilde s_k &= \sum_n \frac{a_{kn}}{\sum_{n'} a_{kn'}} \, v(x_n).
+# \end{aligned}
 # $$
 #
-# ```{literalinclude} ../../cwlib/slots.py
-# :pyobject: compete
-# ```
-#
+# Here $q$, $k$ and $v$ are learned linear maps, and $D$ is the length of a feature.
+
+# %% tags=["remove-input"]
+display.source(compete)
+
+# %% [markdown]
 # A gated recurrent unit folds that mean into the slot, $s \leftarrow \mathrm{GRU}(s, \tilde s)$
 # (equation 3), and the contest is held three times:
-#
-# ```{literalinclude} ../../cwlib/slots.py
-# :pyobject: SlotAttention.forward
-# :dedent: 4
-# ```
-#
+
+# %% tags=["remove-input"]
+display.source(SlotAttention.forward)
+
+# %% [markdown]
 # To watch it, we run the rounds by hand and keep each slot's share of every patch.
 
 # %%
@@ -93,17 +94,15 @@ for _ in range(head.iterations):
 # %% tags=["remove-cell"]
 titles = [f"Slot {number + 1}" for number in range(len(shares[0]))]
 rows = [*shares, model.masks(features)[0]]
-display.figure("rounds", display.gallery(rows, titles, ["Round 1", "Round 2", "Round 3", "Masks"]))
+
+# %% tags=["remove-input"]
+display.figure(
+    display.gallery(rows, titles, ["1", "2", "3", "Masks"]),
+    "A grid of heat maps, one column for each slot and one row for each round of attention.",
+    "Each slot's share of each patch in each round, from 0 (black) to 1 (light). The last row is not attention: it compares the finished slots with the features directly, as [the two walks](walks.ipynb) explains, and it is what the method uses as masks.",
+)
 
 # %% [markdown]
-# ```{glue:figure} rounds
-# :alt: A grid of heat maps, one column for each slot and one row for each round of attention.
-#
-# Each slot's share of each patch, from 0 (black) to 1 (light). The last row is not attention: it
-# compares the finished slots with the features directly, as {doc}`walks` explains, and it is what
-# the method uses as masks.
-# ```
-#
 # ## Where slots start
 #
 # Nothing in the equations tells slots apart except their first values: shuffle those, and the
@@ -112,9 +111,9 @@ display.figure("rounds", display.gallery(rows, titles, ["Round 1", "Round 2", "R
 
 # %% tags=["nbval-check-output"]
 shuffled = head(parts, model.initial(1).flip(1))
-print("order is irrelevant:", torch.allclose(shuffled.flip(1), slots, atol=1e-3))
+assert torch.allclose(shuffled.flip(1), slots, atol=1e-3)  # The order is irrelevant.
 quick = fast.slot_attention(head, parts, model.initial(1))
-print("the fast path agrees:", torch.allclose(quick, slots, atol=1e-3))
+assert torch.allclose(quick, slots, atol=1e-3)  # The fast path agrees.
 print("largest share of a patch, by round:", [f"{s.amax(dim=0).mean():.2f}" for s in shares])
 
 # %% [markdown]
@@ -122,4 +121,4 @@ print("largest share of a patch, by round:", [f"{s.amax(dim=0).mean():.2f}" for 
 #
 # Slots compete for patches, and end as $K$ vectors that the paper calls the *whole*. Nothing so far
 # makes them mean anything. Earlier methods train them by decoding the image or its features
-# {cite:p}`seitzer2022`; {doc}`walks` does without a decoder.
+# ([Seitzer et al., 2022](https://arxiv.org/abs/2209.14860)); [the two walks](walks.ipynb) does without a decoder.

@@ -6,7 +6,8 @@
 # ## A short run
 #
 # We train the paper's head and loss on generated scenes, whose true masks are exact and never shown
-# to it. The backbone is a real DINO ViT-S/16. Only the schedule is shortened, to fit in a minute.
+# to it. The backbone is a real DINO ViT-S/16. To fit in a minute, the run is short, its batches are small, and it sees one fixed
+# view of each image.
 
 # %% tags=["parameters"]
 dataset = "scenes"  # or voc or coco, under the data root
@@ -51,10 +52,9 @@ def keep(run):
 run = train(settings, datasets.load(dataset, "train", data), frozen, watch=keep, progress=False)
 
 # %% tags=["remove-cell"]
-fig, axis = display.chart(2.6)
+fig, axis = display.chart(2.0)
 axis.plot(range(1, steps + 1), run.losses)
 axis.set(xlabel="Step", ylabel="Loss")
-display.figure("loss", fig)
 
 held_out = datasets.load(dataset, "val", data)
 
@@ -73,43 +73,47 @@ def frame(head):
 
 shown = [case for case, _ in protocols.cases(held_out[:3], frozen, settings.size, "standard")]
 frames = {step: frame(head) for step, head in heads.items()}
-display.film("progress", frames, "Three held-out images, tinted by slot")
 scored = {step: heads[step] for step in (0, *list(heads)[3:7:3], steps)}
 scores = protocols.evaluate(predict, held_out, frozen, settings.size, progress=False)
-table = pd.DataFrame(scores).T[["ARI", "FG-ARI", "mBO-i", "masks"]]
-display.table("scores", table.rename(columns={"masks": "Masks"}).reset_index(names="Head"))
-display.numbers(count=len(held_out), dataset=dataset, backbone=backbone)
+table = pd.DataFrame(scores).T[["mBO-i", "FG-ARI", "ARI", "masks"]]
+
+# %% tags=["remove-input"]
+display.figure(
+    fig,
+    "The training loss, which falls and then levels off.",
+    "The loss cannot reach zero: it is a cross-entropy against a target that has entropy of its own.",
+)
+
+# %% tags=["remove-input"]
+display.film(
+    frames,
+    "Three held-out images, tinted by slot",
+    "**Move the slider** to watch slots form on held-out images.",
+)
+
+# %% tags=["remove-input"]
+display.table(
+    table.rename(columns={"masks": "Masks"}).reset_index(names="Head"),
+    f"**Measured** on {len(held_out)} held-out images ({dataset}) with {backbone}, under the [standard protocol](../protocols.md).",
+)
 
 # %% [markdown]
-# ```{glue:figure} loss
-# :alt: The training loss, which falls and then levels off.
-#
-# The loss cannot reach zero: it is a cross-entropy against a target that has entropy of its own.
-# ```
-#
-# ```{glue:figure} progress
-#
-# **Move the slider** to watch slots form on held-out images.
-# ```
-#
-# :::{table} Measured on {glue:text}`count` held-out images ({glue:text}`dataset`) with {glue:text}`backbone`, under the [standard protocol](../protocols.md).
-# ```{glue:md} scores
-# :format: myst
-# ```
-# :::
+# *mBO-i* is each true shape's best overlap with a mask. *ARI* asks whether pairs of pixels are grouped as the truth
+# groups them, and *FG-ARI* asks that of the shapes' pixels alone.
 #
 # Even untrained slots follow the shapes a little, since masks are walks on DINO's features. Training parts the
 # shapes from the ground. But it ends with all shapes in one slot, so mBO-i does not rise, FG-ARI
 # falls to almost nothing, and the spare slots go to the shapes' edges, a failure that the paper also
-# shows. k-means does better. {doc}`beyond` returns to this.
+# shows. k-means does better. [Beyond the paper](beyond.ipynb) returns to this.
 #
 # Training amplifies rounding, so its end differs a little between processors. The tests therefore
 # check the first loss exactly, and the rest with a margin.
 
 # %% tags=["nbval-check-output"]
 print(f"first loss: {run.losses[0]:.3f}")
-print("the loss fell by a tenth:", run.losses[-1] < 0.9 * run.losses[0])
-print("FG-ARI fell by half:", scores[f"Step {steps}"]["FG-ARI"] < scores["Step 0"]["FG-ARI"] / 2)
+if (dataset, backbone, slots, steps, seed) == ("scenes", "vit_small_patch16_224.dino", 4, 200, 0):
+    assert run.losses[-1] < 0.9 * run.losses[0]
+    assert scores[f"Step {steps}"]["FG-ARI"] < scores["Step 0"]["FG-ARI"] / 2
 
 # %% [markdown]
 # ## The fast path
@@ -129,14 +133,16 @@ print("FG-ARI fell by half:", scores[f"Step {steps}"]["FG-ARI"] < scores["Step 0
 # $R = S / M_{pwp}$, entry by entry and up to the averaging,
 #
 # $$
-# \frac{\partial L}{\partial M_{x,\hat s}} = -R \, M_{\hat s,x}^\top, \qquad
-# \frac{\partial L}{\partial M_{\hat s,x}} = -M_{x,\hat s}^\top R .
+# \begin{aligned}
+# \partial L / \partial M_{x,\hat s} &= -R \, M_{\hat s,x}^\top, \\
+# \partial L / \partial M_{\hat s,x} &= -M_{x,\hat s}^\top R .
+# \end{aligned}
 # $$
 #
-# {mod}`cwlib.fast` makes a few rows of $S$ and $M_{pwp}$ at a time, adds their part of the loss and
+# [`cwlib.fast`](#cwlib.fast) makes a few rows of $S$ and $M_{pwp}$ at a time, adds their part of the loss and
 # of both gradients, and throws them away.
 
-# %% tags=["nbval-check-output"]
+# %%
 exact = copy.deepcopy(run.model).double()
 features = frozen(protocols.view("standard", 224).pixels(held_out[0].image())[None]).double()
 quick, plain = (
@@ -144,13 +150,13 @@ quick, plain = (
     for loss in (exact.loss, exact.plain_loss)
 )
 gap = max((a - b).abs().max().item() for a, b in zip(quick, plain, strict=True))
-print("gradients agree to ten decimal places:", gap < 1e-10)
+assert gap < 1e-10  # The gradients agree to ten decimal places.
 
 # %% [markdown]
-# On a CPU, a cached view also keeps its target. Usually few entries are not zero, and the walk is
-# then taken only there. {doc}`efficiency` measures what all this saves.
+# A cached view also keeps its target. Usually few entries are not zero, and a CPU then takes the walk
+# only there. [Speed and memory](efficiency.ipynb) measures what all this saves.
 #
 # ## What we learned
 #
 # The walks alone make slots that follow what is alike in a picture, which need not be one object each. Nearly all of the plain step's time goes into recomputing
-# frozen features, and without that a CPU is enough for real experiments. {doc}`discovery` is one.
+# frozen features, and without that a CPU is enough for real experiments. [Object discovery](discovery.ipynb) is one.

@@ -45,14 +45,13 @@ for experiment in experiments:
     finished.setdefault(experiment.recipe, stage)
 means(found)
 
-# %%
+# %% tags=["remove-input"]
 if figures:
-    import matplotlib.pyplot as plt
-
-    from cwlib.book import galleries
+    from cwlib.book import display, galleries
 
     models = {name: experiment.model for name, experiment in finished.items()}
     samples = study.tests[0].samples
-    galleries.discovery(models, untrained.backbone, samples)
-    galleries.clustered(next(iter(models.values())), untrained.backbone, samples[:5])
-    plt.show()
+    best, worst = galleries.discovery(models, untrained.backbone, samples)
+    instances = galleries.clustered(next(iter(models.values())), untrained.backbone, samples[:5])
+    for name, fig in {"The best": best, "The worst": worst, "Instances": instances}.items():
+        display.figure(fig, name, name)

@@ -2,7 +2,7 @@
 # # Experiment: the paper's recipe
 #
 # Trains Cyclic Walks and scores it beside k-means on the same features and a single segment.
-# {doc}`../running` has the commands. A stopped run resumes, and a result is not measured again
+# [Running experiments](../running.md) has the commands. A stopped run resumes, and a result is not measured again
 # while its record still holds.
 
 # %% tags=["parameters"]

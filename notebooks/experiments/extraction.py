@@ -76,12 +76,10 @@ means(
     )
 )
 
-# %%
+# %% tags=["remove-input"]
 if figures:
-    import matplotlib.pyplot as plt
-
-    from cwlib.book import galleries
+    from cwlib.book import display, galleries
 
     first = experiments[0]
-    galleries.extraction(first.model, first.backbone, study.tests[0].samples[:4])
-    plt.show()
+    fig = galleries.extraction(first.model, first.backbone, study.tests[0].samples[:4])
+    display.figure(fig, "Four test images and their two slots.")

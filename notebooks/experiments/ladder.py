@@ -2,7 +2,7 @@
 # # Experiment: from the paper's recipe to the default
 #
 # Each rung keeps the changes before it and adds its own. The rung below the first is the run of
-# {doc}`discovery`. Two controls then replace the trained slots in the finished recipe.
+# [the discovery experiment](discovery.ipynb). Two controls then replace the trained slots in the finished recipe.
 
 # %% tags=["parameters"]
 dataset = "voc"  # voc, coco or scenes: decides the slots, views and loss weights

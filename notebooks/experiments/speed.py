@@ -1,8 +1,15 @@
 # %% [markdown]
 # # Experiment: speed and memory
 #
-# Runs the benchmark behind {doc}`../chapters/efficiency`, as `python -m cwlib.benchmark` does. Run it
+# Runs the benchmark behind [Speed and memory](../chapters/efficiency.ipynb), as `python -m cwlib.benchmark` does. Run it
 # on an otherwise idle machine. A group that has a record for this hardware is not timed again.
+#
+# ```sh
+# python data_scripts/fetch.py photos
+# papermill book/experiments/speed.ipynb out.ipynb --log-output -p photos photos
+# ```
+#
+# Expect one record for each group in `book/records/speed`, and a tab for your machine in that chapter after `make book`.
 
 # %% tags=["parameters"]
 groups = ""  # such as "training inference things"; by default, all

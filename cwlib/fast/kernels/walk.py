@@ -132,7 +132,9 @@ def _strip(
         if form == 0:
             tl.store(d_down + places, tl.dot(tl.trans(mine), ratio) * lift, real)
         else:
-            tl.store(d_down + tl.trans(places), tl.dot(tl.trans(ratio), mine) * lift, tl.trans(real))
+            tl.store(
+                d_down + tl.trans(places), tl.dot(tl.trans(ratio), mine) * lift, tl.trans(real)
+            )
     tl.store(d_up + own, slope, real_rows & real_slots[None, :])
     lifted = tl.sum(real_rows.to(tl.float32)) * tl.log(lift * 1.0)
     tl.store(total + output, tl.sum(logs) * 0.6931471805599453 - lifted)
