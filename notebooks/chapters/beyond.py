@@ -121,7 +121,7 @@ fig = display.gallery(rows, ["Start", "Features", "Attention", "Walks"])
 display.mark_starts(fig, starts, segmenter.backbone.patch)
 
 # %% tags=["remove-cell", "nbval-check-output"]
-print(f"mean overlap {overlap.mean():.3f}")
+print(f"Mean overlap of two walks: {overlap.mean():.3f}")
 
 # %% tags=["remove-input"]
 display.figure(

@@ -131,7 +131,7 @@ display.figure(
 )
 
 # %% tags=["remove-cell", "nbval-check-output"]
-print(f"{torch.stack(decided).mean():.3f}")
+print(f"Mean chance of the likeliest slot: {torch.stack(decided).mean():.3f}")
 
 # %% [markdown]
 # ## What we learned

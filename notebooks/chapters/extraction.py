@@ -31,7 +31,7 @@ samples = examples("flower coffee chelsea rocket", dataset, data)
 
 # %% tags=["remove-cell", "nbval-check-output"]
 masks = model.masks(backbone(View(224).pixels(samples[0].image())[None]))
-print(f"{torch.mean(masks.amax(dim=1)):.2f}")
+print(f"Mean chance of the likelier slot: {torch.mean(masks.amax(dim=1)):.2f}")
 rows = results.scores("extraction", "saliency").dropna(subset="IoU")
 names = results.METHODS | {"Untrained": "k-means"}
 rows = rows.assign(Slot=rows["Method"], Method=rows["recipe"].replace(names))

@@ -38,7 +38,10 @@ display.walk_figure(
 )
 
 # %% tags=["remove-cell", "nbval-check-output"]
-print([f"{cosines.amax(dim=0).mean():.2f}" for _, cosines in shown.values()])
+print(
+    "Mean cosine of a patch and its slot:",
+    [f"{cosines.amax(dim=0).mean():.2f}" for _, cosines in shown.values()],
+)
 
 # %% [markdown]
 # *Object-centric Learning with Cyclic Walks between Parts and Whole* ([Wang et al., 2023](https://arxiv.org/abs/2302.08023)) trains a
@@ -66,7 +69,7 @@ released recipe found it on {released["Outcome"].eq("Found").sum()} of {len(rele
 of {salient["IoU"].mean():.1f} on ECSSD's 1,000 images, where PEEKABOO reports {reported:.1f}.""")
 
 # %% [markdown]
-# Both of our models train in minutes on a CPU. After `pip install .` in a checkout:
+# Both heads train in minutes on a CPU. After `pip install .` in a checkout:
 #
 # ```python
 # import cwlib

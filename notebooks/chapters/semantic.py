@@ -47,7 +47,8 @@ display.flow(chains, "Three uses of one model, after the paper's Figure A7.")
 # cluster centres in place of the slots.
 #
 # The book's COCO-Stuff ([Caesar et al., 2016](https://arxiv.org/abs/1612.03716)) runs use 100 images, whose maps are painted from COCO's JSON files. They label crowds, which
-# the official maps can leave out, and the images are not the curated list.
+# the official maps can leave out, and the images are not the curated list. With three classes that matters most: all slots are
+# clustered, also those on things that are neither sky, plant nor ground.
 
 # %% tags=["remove-input", "nbval-check-output"]
 display.measured(rows, ["Method"], scores)
