@@ -24,7 +24,7 @@
   tests: ecssd:test@1000 duts:test@5019
   size: 448
   test_size: 0
-  views: 0
+  views: 1
 
 discovery-coarse:
   notebook: discovery
@@ -67,8 +67,8 @@ peekaboo-variants:
   paper:
     train_on: duts:train@10553
     tests: ecssd:test@1000 duts:test@5019 dut-omron:test@5168 voc07:trainval@5011 voc12:trainval@11540 coco20k:test@19817
-peekaboo-released: {notebook: peekaboo, book: &released {<<: *hiding, only: "Random start, as released"}}
-peekaboo-found: {notebook: peekaboo, book: &found {<<: *hiding, only: "FOUND's start, no hidden branch"}}
+peekaboo-released: {notebook: peekaboo, book: {<<: *hiding, only: "Random start, as released"}}
+peekaboo-found: {notebook: peekaboo, book: {<<: *hiding, only: "FOUND's start, no hidden branch"}}
 foreground-seeds:
   notebook: foreground
   book: {train_on: "duts:train@800 voc:train@205", tests: "ecssd:test@1000 voc:val@217 voc:train@205"}
@@ -209,5 +209,6 @@ ablation-coco-threshold: {notebook: ablation, gpu: {<<: *coco-table, only: Thres
 finetune-voc:
   notebook: finetune
   gpu: {<<: *gpu, steps: 1000, batch_size: 64, changes: {warmup: 100}, ema: 0.99}
-peekaboo-fresh: {notebook: peekaboo, gpu: {<<: *released, tests: "ecssd:test@1000"}}
-peekaboo-fresh-found: {notebook: peekaboo, gpu: {<<: *found, tests: "ecssd:test@1000"}}
+.fresh: &fresh {<<: *hiding, train_on: "duts:train@800", tests: "ecssd:test@1000 voc:val@217", views: 0}
+peekaboo-fresh: {notebook: peekaboo, gpu: {<<: *fresh, only: "Random start, as released"}}
+peekaboo-fresh-found: {notebook: peekaboo, gpu: {<<: *fresh, only: "FOUND's start, no hidden branch"}}

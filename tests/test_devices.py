@@ -37,9 +37,15 @@ def test_joining_the_others_touches_no_gpu(third_of_four, monkeypatch):
     [("", []), ("graphs", ["graphs"]), (" ahead, gelu ", ["ahead", "gelu"]), ("all", SPEED_UPS)],
 )
 def test_each_speed_up_can_be_turned_off_alone(off, gone, monkeypatch):
+    monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
     monkeypatch.setenv("CWLIB_OFF", off)
     assert set(SPEED_UPS) - set(speed_ups(GPU)) == set(gone)
     assert speed_ups(torch.device("cpu")) == []
+
+
+def test_only_decoding_ahead_is_on_by_default(monkeypatch):
+    monkeypatch.delenv("CWLIB_UNTESTED_GPU", raising=False)
+    assert speed_ups(GPU) == ["ahead"]
 
 
 def test_a_misspelt_speed_up_is_refused(monkeypatch):

@@ -17,7 +17,6 @@ from torch.testing import assert_close
 from cwlib import Finder, Segmenter, datasets, preset, records, train, training
 from cwlib.backbone import Backbone
 from cwlib.backbone.cache import render
-from cwlib.fast.loss import held_loss
 from cwlib.images import View
 from cwlib.runtime import distributed, loading
 from cwlib.runtime.devices import SPEED_UPS, choose_dtype
@@ -32,9 +31,14 @@ RECIPES = {
 }
 
 
-@pytest.fixture(params=["", "all"], ids=["as users get it", "plain"])
+@pytest.fixture(autouse=True)
+def every_speed_up(monkeypatch):
+    monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
+
+
+@pytest.fixture(params=["0", "1"], ids=["as users get it", "sped up"])
 def gpu(request, monkeypatch):
-    monkeypatch.setenv("CWLIB_OFF", request.param)
+    monkeypatch.setenv("CWLIB_UNTESTED_GPU", request.param)
     return Backbone.of(preset(), device="cuda")
 
 
@@ -85,18 +89,6 @@ def test_speed_up(name, others, scenes, tmp_path, monkeypatch):
     if exact:
         assert_same(*runs)
     assert runs[0].losses == pytest.approx(runs[1].losses, rel=0.02)
-
-
-def test_speed_up_resident_targets_change_nothing(scenes, monkeypatch):
-    if choose_dtype(torch.device("cuda")) != torch.bfloat16:
-        pytest.skip("needs bfloat16")
-    settings, runs = RECIPES["paper"].replace(train_size=280, batch_size=4), []
-    for off in ("", "resident"):
-        monkeypatch.setenv("CWLIB_OFF", off)
-        with patch("cwlib.fast.head.held_loss", side_effect=held_loss) as sign:
-            runs.append(train(settings, scenes))
-        assert sign.called == (not off)
-    assert_same(*runs)
 
 
 def test_speed_up_processes(scenes, tmp_path):

@@ -22,6 +22,7 @@ DEVICE = torch.device("cuda" if GPU else "cpu")
 
 @pytest.fixture(autouse=True)
 def only_kernels(monkeypatch):
+    monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
     if not GPU:
         monkeypatch.setattr(kernels, "usable", lambda *_: True)
         monkeypatch.setattr("cwlib.fast.kernels.attention.PROGRAMS", 4)
@@ -101,17 +102,6 @@ def test_every_gradient_equals_that_of_the_plain_equations(case):
             assert_near(parameter.grad, known.grad, 0.25)
     whole = (torch.cat([p.grad.flatten() for p in m.parameters()]) for m in (model, exact))
     assert_near(*whole, 0.1)
-
-
-def test_held_targets_give_the_loss_of_the_chosen_views(monkeypatch):
-    monkeypatch.setattr("cwlib.fast.targets.PATCHES", [35])
-    model, views = CyclicWalks(preset("paper"), 24).to(DEVICE), clustered(5, 5, 7, 24).float()
-    views, chosen = views.to(DEVICE), torch.tensor([4, 1, 1], device=DEVICE)
-    with mixed():
-        held = model.held(views)
-        right, wrong = (model.loss(views[chosen], derived=(held, n)) for n in (chosen, chosen - 1))
-        assert right == model.loss(views[chosen]) != wrong
-        assert CyclicWalks(preset("paper", patches=9), 24).to(DEVICE).held(views) is None
 
 
 def test_the_head_compiles_as_one_graph_with_the_same_gradients(monkeypatch):

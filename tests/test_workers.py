@@ -52,6 +52,7 @@ def test_cores_and_pixels_are_shared(photo, threads, monkeypatch, cores, files, 
     [(2000, 80, "", 16), (2000, 15, "", 5), (200, 80, "", 6), (99, 80, "", 0), (999, 80, "all", 0)],
 )
 def test_processes_fit_the_files_and_the_gpu(photo, monkeypatch, files, gib, off, expected):
+    monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
     monkeypatch.setenv("CWLIB_OFF", off)
     monkeypatch.setattr(loading, "cores", lambda: 64)
     monkeypatch.setattr(workers, "choose_device", torch.device)

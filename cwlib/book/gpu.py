@@ -36,7 +36,7 @@ def jobs(options: argparse.Namespace) -> dict[str, list[Job]]:
     """The jobs of each part, most valuable first."""
     shared = {"OMP_NUM_THREADS": "2", "TQDM_MININTERVAL": "10"}
     out, on = options.out.resolve(), ("--device", options.device)
-    data = {"CWLIB_DATA": str(data_root().resolve())}
+    data = {"CWLIB_DATA": str(data_root().resolve()), "CWLIB_UNTESTED_GPU": "1"}
     timing = ["-m", "cwlib.benchmark", *on, "--size", options.size, "--scale", options.scale]
     pytest = ["-m", "pytest", "-o", "addopts=", "-q", "--tb=short", "-p", "no:nbval"]
     gpu = [*pytest, "tests/test_gpu.py", "-k"]

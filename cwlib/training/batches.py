@@ -16,7 +16,7 @@ from cwlib.errors import CwlibError
 from cwlib.images import AnyView, Edited, Native, Whole
 from cwlib.method import Chunk, Derived, Method, Source
 from cwlib.runtime import distributed, loading
-from cwlib.runtime.devices import autocast, speed_ups
+from cwlib.runtime.devices import speed_ups
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -57,7 +57,6 @@ class Batches:
                 distributed.wait()  # Machines that do not share a disk then compute the rest.
             cache.fill(progress)
         self.resident = self._resident()
-        self.held = self._held()
         self.count = len(drawn) or len(samples)
         self._epoch, self._order = -1, np.arange(0)
 
@@ -92,8 +91,7 @@ class Batches:
             return tuple(output for outputs in seen for output in outputs.values())
         if self.resident:
             indices = loaded[0].to(self.backbone.device)
-            chunk = tuple(each.index_select(0, indices).to(dtype) for each in self.resident)
-            return chunk if self.held is None else (*chunk, (self.held, indices))
+            return tuple(held.index_select(0, indices).to(dtype) for held in self.resident)
         device = self.backbone.device
         return tuple(x.to(device).to(dtype) if isinstance(x, Tensor) else x for x in loaded)
 
@@ -113,29 +111,10 @@ class Batches:
         """Every cached output on the GPU, if they fit in half of its free memory."""
         if "resident" not in speed_ups(self.backbone.device) or self.ragged:
             return []
-        if not self._fits(sum(cache.size(name) for cache, name in self._outputs())):
+        size = sum(cache.size(name) for cache, name in self._outputs())
+        if 2 * size > torch.cuda.mem_get_info(self.backbone.device)[0]:
             return []
         return [cache.whole(name) for cache, name in self._outputs()]
-
-    def _held(self) -> Tensor | None:
-        """What the method derives from every resident view, if that fits too."""
-        if not self.resident:
-            return None
-        views, size = self.resident[0], self.settings.batch_size
-        with autocast(self.backbone.device, self.backbone.dtype):
-            first = self.model.held(views[:1])
-            if first is None or not self._fits(first.nbytes * len(views)):
-                return None
-            held = first.new_empty(len(views), *first.shape[1:])
-            for start in range(0, len(views), size):
-                part = self.model.held(views[start : start + size])
-                assert part is not None
-                held[start : start + size] = part
-        return held
-
-    def _fits(self, size: int) -> bool:
-        torch.cuda.empty_cache()  # An earlier run's memory would otherwise count as used.
-        return 2 * size <= torch.cuda.mem_get_info(self.backbone.device)[0]
 
     def _ahead(self, load: Callable[[T], R], jobs: Sequence[T], images: int) -> Iterator[R]:
         if self.resident:
