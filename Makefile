@@ -45,7 +45,9 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
+# PySODMetrics caps NumPy and scikit-image below their first releases for Python 3.15.
 $(INSTALLED): pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet $(PIP_ARGS) --editable ".[test]"
+	$(VENV)/bin/python -m pip install --quiet --no-deps pysodmetrics
 	touch $@

@@ -25,7 +25,7 @@ def contingency(truth: np.ndarray, prediction: np.ndarray, ignored: bool = False
     true, predicted = truth[ends].astype(np.int64), prediction[ends].astype(np.int64)
     if predicted.min() < 0:
         raise CwlibError("Predicted labels must be 0 or more.")
-    rows, columns = max(true.max(), 0) + 2, predicted.max() + 1
+    rows, columns = max(int(true.max()), 0) + 2, predicted.max() + 1
     cells = (np.maximum(true, -1) + 1) * columns + predicted
     lengths = ends + 1.0
     lengths[1:] = ends[1:] - ends[:-1]

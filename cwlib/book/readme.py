@@ -66,7 +66,8 @@ def _salient() -> str:
     return f"""{markdown(pd.DataFrame(lines, columns=columns))}
 
 IoU counts grey truth masks as PEEKABOO's code does, and 205 of the VOC07 images were in training,
-without labels. Trained here for {peekaboo["Budget"].iloc[0]}, PEEKABOO has an IoU of
+without labels. DUTS-TE and VOC07 were scored without the step that keeps a portrait whole.
+Trained here for {peekaboo["Budget"].iloc[0]}, PEEKABOO has an IoU of
 {results.summary(peekaboo["IoU"])} on ECSSD, since {peekaboo["Outcome"].ne("Found").sum()} of
 {len(peekaboo)} seeds invert or collapse, and FOUND has {results.summary(found["IoU"])}."""
 

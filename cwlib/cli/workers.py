@@ -11,7 +11,7 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPool
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -20,9 +20,8 @@ from cwlib.images.reading import MAX_PIXELS
 from cwlib.runtime import loading
 from cwlib.runtime.devices import choose_device, speed_ups
 
-R = TypeVar("R")
 # Loads a model, and returns the work for one file.
-Load = Callable[[], Callable[[Path], R]]
+type Load[R] = Callable[[], Callable[[Path], R]]
 # Each thread holds its own masks. With fewer files for each, cores would idle at the end.
 MAX_WORKERS, MIN_FILES = 4, 4
 # A process loads the model for itself, which takes this many files to earn back, and this much
@@ -53,7 +52,7 @@ def processes(files: Sequence[Path], device: str) -> Iterator[Callable[[], int]]
         yield probe.submit(_count, files, device, most).result
 
 
-def started(
+def started[R](
     load: Load[R], files: Sequence[Path], count: int = 0
 ) -> Generator[Future[R], None, None]:
     """The future of the work for each file, in order, from threads or from ``count`` processes.
@@ -80,7 +79,7 @@ def started(
         torch.set_num_threads(before)  # The workers also set the default for later threads.
 
 
-def _window(futures: Iterator[Future[R]], size: int) -> Iterator[Future[R]]:
+def _window[R](futures: Iterator[Future[R]], size: int) -> Iterator[Future[R]]:
     waiting: deque[Future[R]] = deque()
     for future in futures:
         waiting.append(future)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,7 +15,6 @@ from cwlib.errors import CwlibError
 from cwlib.images import ImageLike, load_image
 
 IGNORE = -1
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,7 @@ def data_root(root: str | Path | None = None) -> Path:
     return Path(root or os.environ.get("CWLIB_DATA") or "data").expanduser()
 
 
-def pick(dataset: str, split: str, splits: Mapping[str, T]) -> T:
+def pick[T](dataset: str, split: str, splits: Mapping[str, T]) -> T:
     """A split's entry, or a message that lists the splits."""
     if split not in splits:
         raise CwlibError(f"{dataset} has no split {split!r}; it has {', '.join(splits)}.")

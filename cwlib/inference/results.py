@@ -24,8 +24,8 @@ CONFIDENT = 0.15
 # Paul Tol's muted scheme, which colour-blind readers can tell apart, then evenly spread hues.
 _MUTED = "88CCEE CC6677 DDCC77 117733 332288 AA4499 44AA99 882255 999933"
 _HUES = [colorsys.hsv_to_rgb(n * 0.381966 % 1, 0.8, 1 - n % 3 / 5) for n in range(247)]
-PALETTE = np.frombuffer(bytes.fromhex(_MUTED) + (255 * np.array(_HUES)).astype("B").tobytes(), "B")
-PALETTE = PALETTE.reshape(256, 3)
+_COLOURS = bytes.fromhex(_MUTED) + (255 * np.array(_HUES)).astype("B").tobytes()
+PALETTE = np.frombuffer(_COLOURS, "B").reshape(256, 3)
 _BILINEAR = Image.Resampling.BILINEAR
 
 

@@ -133,7 +133,8 @@ class Shifted(Hidden):
             return super()._mask()
         rng, side = np.random.default_rng(self.seed), self.view.size
         pattern = _pattern(self.kind, int(rng.integers(PATTERNS)), side)
-        return np.roll(np.rot90(pattern, int(rng.integers(4))), rng.integers(side, size=2), (0, 1))
+        turned = np.rot90(pattern, int(rng.integers(4)))
+        return np.roll(turned, rng.integers(side, size=2).tolist(), (0, 1))
 
 
 _pattern = lru_cache(PATTERNS)(generate)

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
 
-T = TypeVar("T")
 _ALONE = ContextVar("alone", default=False)
 _joined = 1
 
@@ -51,12 +50,12 @@ def join() -> None:
         atexit.register(distributed.destroy_process_group)
 
 
-def share(items: Sequence[T]) -> Sequence[T]:
+def share[T](items: Sequence[T]) -> Sequence[T]:
     """This process's run of the items. Shares differ in length by at most one, with no padding."""
     return items[len(items) * rank() // count() : len(items) * (rank() + 1) // count()]
 
 
-def gather(items: list[T]) -> list[T]:
+def gather[T](items: list[T]) -> list[T]:
     """Every process's items, in order of process. It returns once all have called it."""
     if count() == 1:
         return items

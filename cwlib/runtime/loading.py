@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,15 +18,13 @@ from torch.utils.data import DataLoader, get_worker_info
 from cwlib.errors import CwlibError
 from cwlib.runtime.devices import speed_ups
 
-T = TypeVar("T")
-R = TypeVar("R")
 # With fewer images, starting the processes takes longer than the work.
 MIN_IMAGES, MAX_WORKERS = 2000, 24
 # A worker passes its batches through shared memory, of which a container may have only 64 MB.
 SHARED_BYTES = 2**28
 
 
-def each(load: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def each[T, R](load: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """``load`` for every item, in threads unless this process is one of many already."""
     if get_worker_info():
         return list(map(load, items))
@@ -39,7 +37,7 @@ def stack(arrays: Sequence[np.ndarray]) -> Tensor:
     return torch.from_numpy(np.stack(arrays))
 
 
-def ahead(
+def ahead[T, R](
     load: Callable[[T], R], jobs: Sequence[T], device: torch.device, images: int
 ) -> Iterator[R]:
     """``load`` for each job in order. For a GPU it runs ahead, and so must use no CUDA.
@@ -53,7 +51,7 @@ def ahead(
     return _in_a_thread(load, jobs)
 
 
-def _in_a_thread(load: Callable[[T], R], jobs: Sequence[T]) -> Iterator[R]:
+def _in_a_thread[T, R](load: Callable[[T], R], jobs: Sequence[T]) -> Iterator[R]:
     with ThreadPoolExecutor(1) as pool:
         started = chain((pool.submit(load, job) for job in jobs), [None])
         for future, _ in pairwise(started):
@@ -61,7 +59,7 @@ def _in_a_thread(load: Callable[[T], R], jobs: Sequence[T]) -> Iterator[R]:
             yield future.result()
 
 
-def _in_processes(
+def _in_processes[T, R](
     load: Callable[[T], R], jobs: Sequence[T], device: torch.device, count: int
 ) -> Iterator[R]:
     def attempt(job: T) -> R | Exception:

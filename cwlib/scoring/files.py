@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -17,8 +16,6 @@ from cwlib.datasets.coco import labelled
 from cwlib.datasets.instances import Entry, annotated, key, read_instances, read_json
 from cwlib.errors import CwlibError
 from cwlib.images.reading import MAX_PIXELS, opened
-
-T = TypeVar("T")
 
 
 def values(path: Path) -> np.ndarray:
@@ -122,7 +119,7 @@ def shape(sample: Sample) -> tuple[int, int]:
     return sample.entry.shape if sample.entry else sample.image().size[::-1]
 
 
-def matched(samples: Sequence[Sample], named: Mapping[str, T], source: Path) -> list[T]:
+def matched[T](samples: Sequence[Sample], named: Mapping[str, T], source: Path) -> list[T]:
     """Each sample's prediction. Two names match if they end in the same folders and stem."""
     by_stem, by_parts = defaultdict(list), {PurePosixPath(k).parts: v for k, v in named.items()}
     for parts in by_parts:

@@ -19,7 +19,7 @@ def f_measure(precision: np.ndarray, recall: np.ndarray, beta_squared: float) ->
     return (1 + beta_squared) * precision * recall / below
 
 
-def score(truth: np.ndarray, soft: np.ndarray) -> dict[str, np.ndarray]:
+def score(truth: np.ndarray, soft: np.ndarray) -> dict[str, Any]:
     """One image's scores from 0 to 1, for an (H, W) bool truth and a soft mask from 0 to 1.
 
     The soft mask is read as the 8-bit file that it would be saved as, so all scores come from one
@@ -32,7 +32,7 @@ def score(truth: np.ndarray, soft: np.ndarray) -> dict[str, np.ndarray]:
     counts, hits = np.array(whole.histogram()), np.array(whole.histogram(inside))
     chosen, right = counts[::-1].cumsum()[::-1], hits[::-1].cumsum()[::-1]
     pixels, true, union = chosen[0], right[0], chosen[128] + right[0] - right[128]
-    precision, recall = right / np.maximum(chosen, 1), right / max(true, 1)
+    precision, recall = right / np.maximum(chosen, 1), right / np.maximum(true, 1)
     shade = np.arange(256) / 255
     return {
         "Acc": 1 - (union - right[128]) / pixels,
@@ -43,7 +43,7 @@ def score(truth: np.ndarray, soft: np.ndarray) -> dict[str, np.ndarray]:
         "maxF (authors)": f_measure(precision, recall, AUTHORS).max(),
         "area": chosen[128] / pixels,
         "on objects": recall[128],
-        "on background": (chosen[128] - right[128]) / max(pixels - true, 1),
+        "on background": (chosen[128] - right[128]) / np.maximum(pixels - true, 1),
     }
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -18,8 +17,6 @@ from cwlib.method import Chunk, Derived, Method, Source
 from cwlib.runtime import distributed, loading
 from cwlib.runtime.devices import speed_ups
 
-T = TypeVar("T")
-R = TypeVar("R")
 # An epoch, and the number of a view or image.
 Place = tuple[int, int]
 
@@ -116,7 +113,7 @@ class Batches:
             return []
         return [cache.whole(name) for cache, name in self._outputs()]
 
-    def _ahead(self, load: Callable[[T], R], jobs: Sequence[T], images: int) -> Iterator[R]:
+    def _ahead[T, R](self, load: Callable[[T], R], jobs: Sequence[T], images: int) -> Iterator[R]:
         if self.resident:
             return map(load, jobs)
         return loading.ahead(load, jobs, self.backbone.device, images)

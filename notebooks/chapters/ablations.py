@@ -3,7 +3,7 @@
 #
 # The paper's Table 3 has its own settings ahead of every alternative. Do they come out ahead for us?
 #
-# **So far they tie or lead**, but one of the two walks does all the work.
+# **They tie or lead**, but one of the two walks does all the work.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 protocol = "authors"  # or standard, for the chart

@@ -132,7 +132,7 @@ display.measured(first, ["Method"], ["IoU", "CorLoc", "IoU, small"])
 # The model that ships was scored on all of ECSSD, DUTS-TE and VOC 2007 `trainval`. It was neither trained nor
 # tuned on an image of DUTS-TE. Of VOC07's 5,011, it was trained on the 205 that are also in VOC 2012 `train`, and their
 # labels helped to choose its settings. *IoU (authors)* counts only the pure white of a grey truth mask, as FOUND's and
-# PEEKABOO's code does, so it is the one to compare. The five seeds above were scored without step 5 of the recipe.
+# PEEKABOO's code does, so it is the one to compare. Only the ECSSD row below includes step 5 of the recipe.
 
 # %% tags=["remove-input", "nbval-check-output"]
 display.table(
