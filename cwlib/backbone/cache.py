@@ -199,9 +199,9 @@ class CachedFeatures:
 
     def _save(self, path: Path, array: np.ndarray) -> None:
         np.save(buffer := io.BytesIO(), array)
-        buffer.write(_checksum(buffer.getbuffer()))
+        buffer.write(_checksum(buffer.getvalue()))
         with atomic(path) as scratch:
-            scratch.write_bytes(buffer.getbuffer())
+            scratch.write_bytes(buffer.getvalue())
         self._sound.add(path)
 
 
@@ -211,7 +211,7 @@ def _half(output: Tensor) -> np.ndarray:
     return output.cpu().numpy()
 
 
-def _checksum(content: memoryview) -> bytes:
+def _checksum(content: bytes | memoryview) -> bytes:
     return zlib.crc32(content).to_bytes(4)
 
 

@@ -153,7 +153,7 @@ def _attend_back(
     # The page's first K rows are the factors of the scores, and the others those of the mean.
     page += (image * 2 * slots + slot) * (patches + width)
     other = page + slots * (patches + width)
-    inside = (depth[:, None] < width) & (slot < slots) & (tl.program_id(1) == 0)
+    inside = (depth[:, None] < tl.where(tl.program_id(1) == 0, width, 0)) & (slot < slots)
     tl.store(page + patches + depth[:, None], ask, inside)
     tl.store(other + patches + depth[:, None], pull, inside)
 
