@@ -3,7 +3,7 @@
 #
 # The paper's Table 3 has its own settings ahead of every alternative. Do they come out ahead for us?
 #
-# **They tie or lead**, but one of the two walks does all the work.
+# **On VOC they do, and on COCO not always.** One of the two walks does nearly all the work.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 protocol = "authors"  # or standard, for the chart
@@ -30,10 +30,14 @@ order = {name: place for place, name in enumerate(claimed["Method"])}
 # %% tags=["remove-input"]
 shown = results.own("ablation-voc", "ablation-coco").rename(columns={"recipe": "Variant"})
 shown = shown[shown["Protocol"] == protocol]
-means = shown[shown["dataset"] == "VOC"].groupby("Variant")["FG-ARI"].mean()
-behind = means["Full model"] - means
+means = shown.pivot_table("FG-ARI", "Variant", "dataset")
+behind = means.loc["Full model"] - means
 if protocol == "authors":
-    assert abs(behind["P-W-P only"]) < 2 < behind.filter(regex="W-P-W|Temperature").min()
+    assert behind.loc["P-W-P only"].abs().max() < 2 < behind.loc["W-P-W only"].min()
+    assert behind["VOC"].min() == 0 and behind["VOC"].filter(like="Temperature").min() > 2
+    assert behind["COCO"]["Temperature 0.07"] < 0 < behind["COCO"]["Temperature 0.3"]
+    assert behind["VOC"].filter(like="slots").is_monotonic_increasing
+    assert behind["VOC"].filter(like="Threshold").max() < 3
 names = pd.Index(sorted(shown["Variant"].unique(), key=lambda name: order.get(name, 99)))
 fig, axes = display.chart(0.24 * len(names) + 1.2, ncols=2, sharey=True)
 for axis, metric in zip(
@@ -56,9 +60,13 @@ display.figure(
 )
 
 # %% [markdown]
-# - **Direction.** P-W-P alone is as good as both walks, and W-P-W alone is clearly worse. The paper has
+# - **Direction.** P-W-P alone is about as good as both walks, and W-P-W alone is clearly worse. The paper has
 #   W-P-W ahead of P-W-P, and both together ahead of either.
-# - **Temperature** agrees with the paper: both a lower and a higher one hurt.
+# - **Temperature.** A higher one hurts, as in the paper. A lower one hurts on VOC, but not on COCO.
+# - **Slots.** On VOC each further slot costs FG-ARI, as in the paper.
+# - **Threshold.** It matters less than the paper reports.
+#
+# With one seed, a point or two may be noise. Some of the runs are in bfloat16 and some in float32, as each record says.
 
 # %% tags=["remove-input", "nbval-check-output"]
 rows = results.scores("ablation").rename(columns={"recipe": "Variant"})
