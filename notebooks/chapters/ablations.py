@@ -36,8 +36,9 @@ if protocol == "authors":
     assert behind.loc["P-W-P only"].abs().max() < 2 < behind.loc["W-P-W only"].min()
     assert behind["VOC"].min() == 0 and behind["VOC"].filter(like="Temperature").min() > 2
     assert behind["COCO"]["Temperature 0.07"] < 0 < behind["COCO"]["Temperature 0.3"]
-    assert behind["VOC"].filter(like="slots").is_monotonic_increasing
-    assert behind["VOC"].filter(like="Threshold").max() < 3
+    assert behind["VOC"].filter(like="slots").dropna().is_monotonic_increasing
+    assert behind["COCO"].filter(like="slots").max() < 0
+    assert behind.filter(like="Threshold", axis=0).abs().max(axis=None) < 3
 names = pd.Index(sorted(shown["Variant"].unique(), key=lambda name: order.get(name, 99)))
 fig, axes = display.chart(0.24 * len(names) + 1.2, ncols=2, sharey=True)
 for axis, metric in zip(
@@ -63,7 +64,7 @@ display.figure(
 # - **Direction.** P-W-P alone is about as good as both walks, and W-P-W alone is clearly worse. The paper has
 #   W-P-W ahead of P-W-P, and both together ahead of either.
 # - **Temperature.** A higher one hurts, as in the paper. A lower one hurts on VOC, but not on COCO.
-# - **Slots.** On VOC each further slot costs FG-ARI, as in the paper.
+# - **Slots.** On VOC each further slot costs FG-ARI, as in the paper. On COCO, 10 to 13 all beat the released 7.
 # - **Threshold.** It matters less than the paper reports.
 #
 # With one seed, a point or two may be noise. Some of the runs are in bfloat16 and some in float32, as each record says.

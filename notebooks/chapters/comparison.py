@@ -3,8 +3,8 @@
 #
 # Does Cyclic Walks find objects better, and learn sooner, than methods that rebuild their input?
 #
-# **That is open.** The baselines are on record only for generated scenes, at a small budget, so none of them counts as
-# beaten. `comparison-voc` gives DINOSAUR and Cyclic Walks the same 80,000 views of photographs, and has not been run.
+# **It learns sooner than DINOSAUR, and the rest is open.** No baseline on record has learned to segment photographs, so
+# none counts as beaten. `comparison-voc` gives both methods 80,000 views, and DINOSAUR's records end at 16,000.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 dataset = "scenes"  # or voc, coco, movi-c, movi-e or clevrtex, for the galleries
@@ -81,6 +81,8 @@ display.table(
 
 # %% tags=["remove-input"]
 own = results.own("comparison-voc", "discovery-coarse")
+dinosaur = own[own["recipe"] == "dinosaur"]
+assert dinosaur["views seen"].max() == 16_000 and not results.learned(own)[dinosaur.index].any()
 own = results.named(own[results.learned(own) & (own["Protocol"] == "standard")])
 trained, fixed = own[own["Budget"].notna()].copy(), own[own["Budget"].isna()]
 seconds = [results.curve(name)["training_seconds"] for name in trained["curve"]]
