@@ -100,6 +100,16 @@ def test_the_salient_object_by_hand(white, true):
     assert result["one segment"]["Acc"] == 50
 
 
+@pytest.mark.parametrize("kind", [np.uint8, np.uint16])
+def test_a_soft_edge_is_not_taken_for_objects(kind):
+    soft = np.tile([0, 0, 0.25, 0.75, 1, 1, 1, 1], (8, 1))
+    save("truth/a.png", (soft * np.iinfo(kind).max).astype(kind)), save("found/a.png", soft > 0.5)
+    with pytest.raises(CwlibError, match=r"a\.png looks like .* the task is saliency"):
+        evaluate("found", "truth")
+    assert evaluate("found", "truth", "saliency")["IoU"] == 100
+    assert evaluate("truth", "truth", "discovery")["mBO-i"] == 100
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [

@@ -81,11 +81,13 @@ def are_grey(files: Iterable[Path]) -> bool:
     return not numbered
 
 
-def truth(source: str | Path, root: str | Path | None, salient: bool) -> list[Sample]:
+def truth(source: str | Path, root: str | Path | None, task: str | None) -> list[Sample]:
     """The labelled images of a folder of PNGs, a COCO file or a ``dataset:split``."""
     if (path := Path(source).expanduser()).is_dir():
         files = pngs(path)
-        read = _grey if salient and are_grey(files.values()) else _labels
+        read = _labels if task else _surely_labels
+        if task == "saliency" and are_grey(files.values()):
+            read = _grey
         return [Sample(name, file, partial(read, file)) for name, file in files.items()]
     if path.is_file():
         entries = sorted(read_instances(path).values(), key=lambda entry: entry.place)
@@ -99,6 +101,18 @@ def truth(source: str | Path, root: str | Path | None, salient: bool) -> list[Sa
 def _labels(file: Path) -> Truth:
     found = values(file).astype(np.int32)
     return Truth.of(small(np.where(found == 255, IGNORE, found)))
+
+
+def _surely_labels(file: Path) -> Truth:
+    """Read as labels, each grey on a mask's soft edge would be scored as an object."""
+    grey = shades(file)
+    lit = grey[grey > 0]
+    if 2 * np.count_nonzero(lit > 0.98) > len(lit) and ((lit > 0.5) & (lit < 1)).any():
+        raise CwlibError(
+            f"{file} looks like a white mask with grey edges, for which the task is saliency. "
+            "If its greys are labels, give discovery or detection as the task."
+        )
+    return _labels(file)
 
 
 def _grey(file: Path) -> Truth:

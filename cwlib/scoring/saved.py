@@ -51,7 +51,7 @@ def evaluate(
         raise CwlibError(f"There is no task {task!r}; there are {', '.join(TASKS)}.")
     if not (path := Path(predictions).expanduser()).exists():
         raise CwlibError(f"The predictions {path} are missing.")
-    if not (samples := files.truth(truth, data, task == "saliency")):
+    if not (samples := files.truth(truth, data, task)):
         raise CwlibError(f"{truth} has no image to score.")
     if not (samples[0].truth or samples[0].boxes):
         raise CwlibError(f"{truth} has no labels to score against.")
