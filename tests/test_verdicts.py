@@ -47,6 +47,18 @@ def test_seeds_are_averaged_and_runs_are_not():
 
 
 @pytest.mark.parametrize(
+    ("rival", "expected"),
+    [
+        (28.0, "held, ahead of 3-EMA (28.0); seeds vary by more than the gap to 3-EMA"),
+        (30.0, "did not hold, behind 3-EMA (30.0); seeds vary by more than the gap to 3-EMA"),
+        (27.0, "held, ahead of 3-EMA (27.0)"),
+    ],
+)
+def test_a_gap_within_the_seeds_spread_is_named(rival, expected):
+    assert outcome([{}, {"FG-ARI": 30.0}, {"Method": "3-EMA", "FG-ARI": rival}]).order == expected
+
+
+@pytest.mark.parametrize(
     ("values", "least", "expected"),
     [
         ([3, 2, 1], False, "held, ahead of b (2.0)"),

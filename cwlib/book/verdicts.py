@@ -92,12 +92,16 @@ def judge(
     verdict = "reproduced" if (gaps <= TOLERANCE).all() else "differs"
     first = chosen[chosen["Method"] == methods[0]]
     seeds = f"{len(first)} seed{'s' * (len(first) > 1)}"
+    ranking = order(table["measured"], claimed) if len(methods) > 1 else ""
+    leads = (table["measured"].iloc[0] - table["measured"].iloc[1:]).abs()
+    if close := [name for name, lead in leads.items() if lead < table["spread"].iloc[0]]:
+        ranking += f"; seeds vary by more than the gap to {', '.join(map(str, close))}"
     return Outcome(
         verdict if at_full_size else "stand-in only",
         results.summary(first[score]) or "",
         reported,
         "{Images}, {Input}, {Budget}, ".format(**first.iloc[0]) + seeds,
-        order(table["measured"], claimed) if len(methods) > 1 else "",
+        ranking,
         table,
     )
 

@@ -3,7 +3,8 @@
 #
 # The paper's Table 3 has its own settings ahead of every alternative. Do they come out ahead for us?
 #
-# **On VOC they do, and on COCO not always.** One of the two walks does nearly all the work.
+# **Not clearly.** One of the two walks does nearly all the work, and no change moves FG-ARI as far as
+# the full model's best seed is from its worst.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 protocol = "authors"  # or standard, for the chart
@@ -34,11 +35,16 @@ means = shown.pivot_table("FG-ARI", "Variant", "dataset")
 behind = means.loc["Full model"] - means
 if protocol == "authors":
     assert behind.loc["P-W-P only"].abs().max() < 2 < behind.loc["W-P-W only"].min()
-    assert behind["VOC"].min() == 0 and behind["VOC"].filter(like="Temperature").min() > 2
+    voc = shown[shown["dataset"] == "VOC"].pivot_table("FG-ARI", "Variant", "seed")
+    full = voc.loc["Full model"]
+    assert voc.loc["W-P-W only"].max() < voc.loc["P-W-P only"].min()
+    assert voc[0].idxmax() == "Full model" and full.idxmax() == 0
+    assert (voc.loc["P-W-P only"] > full).sum() == 2
+    assert behind.abs().max(axis=None) < full.max() - full.min()
     assert behind["COCO"]["Temperature 0.07"] < 0 < behind["COCO"]["Temperature 0.3"]
     assert behind["VOC"].filter(like="slots").dropna().is_monotonic_increasing
     assert behind["COCO"].filter(like="slots").max() < 0
-    assert behind.filter(like="Threshold", axis=0).abs().max(axis=None) < 3
+    assert behind.filter(like="Threshold", axis=0).abs().max(axis=None) < 2
 names = pd.Index(sorted(shown["Variant"].unique(), key=lambda name: order.get(name, 99)))
 fig, axes = display.chart(0.24 * len(names) + 1.2, ncols=2, sharey=True)
 for axis, metric in zip(
@@ -61,13 +67,17 @@ display.figure(
 )
 
 # %% [markdown]
-# - **Direction.** P-W-P alone is about as good as both walks, and W-P-W alone is clearly worse. The paper has
-#   W-P-W ahead of P-W-P, and both together ahead of either.
+# P-W-P alone is about as good as both walks, and better in two seeds of three. W-P-W alone is behind it in
+# every seed. The paper has W-P-W ahead of P-W-P, and both together ahead of either.
+#
+# The other variants have only the first seed, so these are hints, under the authors' protocol. On VOC that seed is the
+# full model's best, and is ahead of every variant.
+#
 # - **Temperature.** A higher one hurts, as in the paper. A lower one hurts on VOC, but not on COCO.
 # - **Slots.** On VOC each further slot costs FG-ARI, as in the paper. On COCO, 10 to 13 all beat the released 7.
 # - **Threshold.** It matters less than the paper reports.
 #
-# With one seed, a point or two may be noise. Some of the runs are in bfloat16 and some in float32, as each record says.
+# Some of the runs are in bfloat16 and some in float32, as each record says. A seed that ran in both is shown in float32.
 
 # %% tags=["remove-input", "nbval-check-output"]
 rows = results.scores("ablation").rename(columns={"recipe": "Variant"})

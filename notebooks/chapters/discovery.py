@@ -4,7 +4,8 @@
 # Does the paper's recipe find the objects in real photographs as well as the paper reports?
 #
 # **Not quite, in our run.** On the paper's own score, FG-ARI, it peaks early, above k-means on the same features but
-# below the reported figure. It then wanders, and ends about level with k-means.
+# below the reported figure. It then wanders, and ends about level with k-means. That is one seed, and
+# [seeds differ widely](ablations.ipynb).
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 dataset = None  # voc, coco or scenes draws the gallery from that dataset
