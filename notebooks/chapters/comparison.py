@@ -102,14 +102,17 @@ fig.legend(handles=axes[0, 0].lines, loc="outside upper center", ncols=2, frameo
 display.figure(
     fig,
     "Scores on VOC against views and against seconds, beside those of k-means and a single segment.",
-    "Convergence on VOC, under the standard protocol. Time leaves out the cached backbone, and is from one core of a machine that other runs shared.",
+    "Convergence on VOC, under the standard protocol. Time leaves out the cached backbone, and is from one core of a shared machine. The runs had different processors and precisions, so their times do not compare.",
 )
 walks = trained[trained["Method"] == "Cyclic Walks"]
 assert walks.loc[walks["mBO-i"].idxmax(), "steps"] <= 2000
+small = walks[walks["Budget"].str.endswith(" of 16")]
+assert small["mBO-i"].iloc[-1] < fixed["mBO-i"].max() - 3
+assert small["mBO-i"].min() > dinosaur["mBO-i"].max() + 5
 
 # %% [markdown]
 # The paper says that it needs 10,000 steps where the others need 100,000. Ours is at its best sooner still. But its
-# masks are walks on DINO's own features, and it stays close to k-means on those. A single segment's high FG-ARI comes
+# masks are walks on DINO's own features, and it stays close to k-means on those, or with small batches falls behind. A single segment's high FG-ARI comes
 # from the images that have one object.
 #
 # ## Successes, failures and instances
