@@ -85,9 +85,8 @@ def truth(source: str | Path, root: str | Path | None, task: str | None) -> list
     """The labelled images of a folder of PNGs, a COCO file or a ``dataset:split``."""
     if (path := Path(source).expanduser()).is_dir():
         files = pngs(path)
-        read = _labels if task else _surely_labels
-        if task == "saliency" and are_grey(files.values()):
-            read = _grey
+        grey = task == "saliency" and are_grey(files.values())
+        read = _grey if grey else partial(_labels, unsure=not task)
         return [Sample(name, file, partial(read, file)) for name, file in files.items()]
     if path.is_file():
         entries = sorted(read_instances(path).values(), key=lambda entry: entry.place)
@@ -98,31 +97,32 @@ def truth(source: str | Path, root: str | Path | None, task: str | None) -> list
     return datasets.load(dataset, split, root)
 
 
-def _labels(file: Path) -> Truth:
-    found = values(file).astype(np.int32)
+def _labels(file: Path, unsure: bool) -> Truth:
+    found = values(file)
+    if unsure:
+        _refuse_soft_edges(found, file)
+    found = found.astype(np.int32)
     return Truth.of(small(np.where(found == 255, IGNORE, found)))
 
 
-def _surely_labels(file: Path) -> Truth:
+def _refuse_soft_edges(found: np.ndarray, file: Path) -> None:
     """Read as labels, each grey on a mask's soft edge would be scored as an object."""
-    grey = shades(file)
-    lit = grey[grey > 0]
+    lit = shades(found[found > 0])
     if 2 * np.count_nonzero(lit > 0.98) > len(lit) and ((lit > 0.5) & (lit < 1)).any():
         raise CwlibError(
             f"{file} looks like a white mask with grey edges, for which the task is saliency. "
             "If its greys are labels, give discovery or detection as the task."
         )
-    return _labels(file)
 
 
 def _grey(file: Path) -> Truth:
-    grey = shades(file)
+    grey = shades(values(file))
     return replace(Truth.of(grey > 0.5), authors=(grey == 1).astype(np.int32))
 
 
-def shades(file: Path) -> np.ndarray:
-    """A grey PNG's (H, W) values from 0 to 1."""
-    return (found := values(file)) / np.float32(np.iinfo(found.dtype).max)
+def shades(found: np.ndarray) -> np.ndarray:
+    """A grey PNG's :func:`values`, from 0 to 1."""
+    return found / np.float32(np.iinfo(found.dtype).max)
 
 
 def shape(sample: Sample) -> tuple[int, int]:

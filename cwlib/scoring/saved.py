@@ -171,7 +171,10 @@ def _discovery(sample: Sample, source: Path | Entry, protocol: str) -> Rows:
 
 
 def _saliency(sample: Sample, source: Path | Entry, grey: bool, boxed: bool) -> Rows:
-    soft = files.shades(source) if grey and isinstance(source, Path) else _labels(source) > 0
+    if grey and isinstance(source, Path):
+        soft = files.shades(files.values(source))
+    else:
+        soft = _labels(source) > 0
     if sample.boxes and (boxed or not sample.truth):
         _sized(soft, files.shape(sample), sample, source)
         drawn = boxes.largest_box(soft > 0.5), (0, 0, soft.shape[1], len(soft))
