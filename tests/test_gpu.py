@@ -14,7 +14,7 @@ from PIL import Image
 from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
-from cwlib import Finder, Segmenter, datasets, preset, records, train, training
+from cwlib import Detector, Finder, Segmenter, datasets, preset, records, train, training
 from cwlib.backbone import Backbone
 from cwlib.backbone.cache import render
 from cwlib.images import View
@@ -197,6 +197,16 @@ def test_the_default_models_agree_with_a_cpu(gpu, scenes):
     for tool, output in ((Segmenter, "objects"), (Finder, "mask")):
         results = tool(backbone=gpu)(image), tool(device="cpu", precision="float32")(image)
         assert np.equal(*(getattr(result, output) for result in results)).mean() > 0.9
+
+
+def test_the_detector_agrees_with_a_cpu(gpu, scenes):
+    image = scenes[0].image()
+    ours, plain = Detector(backbone=gpu)(image), Detector(device="cpu", precision="float32")(image)
+    # Things with nearly equal scores may swap places.
+    best, masks = plain.mask(0), [ours.mask(index) for index in range(len(ours))]
+    overlaps = [(best & mask).sum() / (best | mask).sum() for mask in masks]
+    assert max(overlaps) > 0.9
+    assert ours.scores[np.argmax(overlaps)] == pytest.approx(plain.scores[0], abs=0.05)
 
 
 def work(path):
