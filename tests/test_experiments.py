@@ -133,7 +133,10 @@ def test_the_comparison_experiment(tmp_path):
 
 def test_the_semantic_experiment(tmp_path):
     (record,) = execute("semantic", tmp_path, **ON_SCENES)
-    assert record["scores"].keys() == {"Cyclic Walks", "k-means"}
+    accuracy = {name: row["Pixel accuracy"] for name, row in record["scores"].items()}
+    assert len(accuracy) == 4
+    for name in "Cyclic Walks", "k-means":
+        assert accuracy[name] < accuracy[f"{name}, true classes"]
 
 
 def test_the_ablation_experiment(tmp_path):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from cwlib import CwlibError, Segmentation, categorise, metrics
+from cwlib.book.categories import commonest
 
 
 def collection(count, seed=0):
@@ -51,3 +52,9 @@ def test_semantic_scores_pool_the_images_by_hand():
     truths = [np.array([0, 0, 0, 5]), np.array([5, 5, 0, -1])]
     predictions = [np.array([1, 1, 1, 1]), np.array([0, 0, 1, 0])]
     assert metrics.semantic(truths, predictions) == pytest.approx(((4 / 5 + 2 / 3) / 2, 6 / 7))
+
+
+def test_each_object_takes_its_commonest_scored_class():
+    truth = np.array([[2, 2, 1, -1, -1, 1, -1]])
+    objects = np.array([[0, 0, 0, 1, 1, 1, 2]], np.uint8)
+    assert commonest(truth, objects).tolist() == [[2, 2, 2, 1, 1, 1, 0]]

@@ -22,7 +22,10 @@ def score(
 ) -> dict[Any, dict[str, float]]:
     """The scores of each named model and its method for :func:`cwlib.categorise`.
 
-    They are keyed as :func:`~cwlib.book.experiments.measure` takes those of one experiment.
+    The method ``"truth"`` reads the labels, and gives each object its commonest class. That scores
+    the masks apart from their clustering.
+
+    Scores are keyed as :func:`~cwlib.book.experiments.measure` takes those of one experiment.
     """
     settings, backbone, truths = experiment.settings, experiment.backbone, []
     segmenters = {name: Segmenter(model, backbone=backbone) for name, (model, _) in models.items()}
@@ -37,8 +40,16 @@ def score(
 
     scores = {}
     for name, (_, method) in models.items():
-        labels = categorise(results[name], classes, method=method, seed=settings.seed)
+        if method == "truth":
+            labels = list(map(commonest, truths, (result.objects for result in results[name])))
+        else:
+            labels = categorise(results[name], classes, method=method, seed=settings.seed)
         miou, accuracy = metrics.semantic(truths, labels)
         masks = sum(len(np.unique(image)) for image in labels) / len(labels)
         scores[0, name] = {"mIoU": 100 * miou, "Pixel accuracy": 100 * accuracy, "masks": masks}
     return scores
+
+
+def commonest(truth: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """(H, W): the class that most of each object's scored pixels have, or 0 if it has none."""
+    return metrics.contingency(truth, objects).argmax(axis=0)[objects]

@@ -3,8 +3,8 @@
 #
 # Slots divide one image. Do they also sort a whole collection into categories?
 #
-# **Not at our scale.** On VOC the score is far below the paper's, and the slots do no better than
-# k-means. On COCO-Stuff they are level with it in 27 classes, and far behind in three.
+# **Not at our scale.** The scores are below the paper's, and the slots are level with k-means.
+# Most is lost in clustering the collection, and not in the masks.
 
 # %% tags=["parameters", "remove-cell"]
 scores = ["mIoU", "Pixel accuracy"]
@@ -30,8 +30,11 @@ chains = {
 rows = results.scores("semantic", "semantic")
 own = results.own("semantic-voc", "semantic-stuff27", "semantic-stuff3", task="semantic")
 own = own.groupby(["dataset", "Method"])["mIoU"].mean().unstack()
-lead = own.drop(columns="k-means").iloc[:, 0] - own["k-means"]
-assert lead["VOC"] < 1 and abs(lead["COCO-Stuff-27"]) < 2 and lead["COCO-Stuff-3"] < -10
+ours, ceiling = own["Cyclic Walks"], own["Cyclic Walks, true classes"]
+claimed = results.reported_by_dataset("Table 2", "mIoU")
+paper = claimed.set_index("Method").loc["Cyclic Walks", own.index]
+assert (ours - own["k-means"]).abs().max() < 2 and (ceiling - ours > 100 - ceiling).all()
+assert (ours < paper).all()
 
 # %% [markdown]
 # ## Three tasks
@@ -44,22 +47,21 @@ display.flow(chains, "Three uses of one model, after the paper's Figure A7.")
 #
 # The authors released no code for this task, so [the semantic experiment](../experiments/semantic.ipynb) follows their appendix
 # A3.2. Labels are used only to match clusters to classes, and *mIoU* is then the classes' mean overlap. The *k-means* rows put each image's own
-# cluster centres in place of the slots.
+# cluster centres in place of the slots. The rows with *true classes* read the labels in place of clustering, and give
+# each mask its commonest class. They show how good the masks are, and are no result of the method.
 #
 # The book's COCO-Stuff ([Caesar et al., 2016](https://arxiv.org/abs/1612.03716)) runs use 100 images, whose maps are painted from COCO's JSON files. They label crowds, which
 # the official maps can leave out, and the images are not the curated list. With three classes that matters most: all slots are
-# clustered, also those on things that are neither sky, plant nor ground.
+# clustered, and most lie on what is neither sky, plant nor ground. That score is unstable. If two
+# clusters go to those, the three classes share the last one, and the score about halves.
 
 # %% tags=["remove-input", "nbval-check-output"]
 display.measured(rows, ["Method"], scores)
-display.table(
-    results.reported_by_dataset("Table 2", "mIoU"),
-    "**Reported** mIoU in the paper's Table 2, on the full sets.",
-)
+display.table(claimed, "**Reported** mIoU in the paper's Table 2, on the full sets.")
 
 # %% [markdown]
 # ## What we learned
 #
-# The clusters go to whatever is common in the collection. On VOC that is likely to be kinds of background, which the
-# benchmark counts as one class.
+# The masks would allow far more. But the clusters go to whatever is common in the collection.
+# On VOC that is likely to be kinds of background, which the benchmark counts as one class.
 # [Beyond the paper](beyond.ipynb) sets the background aside first, and does far better on VOC.

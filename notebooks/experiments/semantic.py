@@ -3,6 +3,7 @@
 #
 # Table 2, by the paper's appendix A3.2: each slot's pooled feature is clustered over the test set,
 # and the clusters are matched to the classes. The control puts k-means centres in place of slots.
+# The rows with true classes skip the clustering, and so score the masks alone.
 
 # %% tags=["parameters"]
 dataset = "voc"  # voc, cocostuff27, cocostuff3 or scenes
@@ -41,6 +42,7 @@ def evaluate(classes, chosen, samples):
     (experiment,) = chosen
     control = Clusters.like(experiment.model, experiment.settings.slots)
     models = {"Cyclic Walks": (experiment.model, "kmeans"), "k-means": (control, "kmeans")}
+    models |= {f"{name}, true classes": (model, "truth") for name, (model, _) in models.items()}
     return categories.score(experiment, models, samples, classes)
 
 
