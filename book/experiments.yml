@@ -122,7 +122,12 @@ comparison-scenes:
       bo-qsa: *tokens
 comparison-voc:
   notebook: comparison
-  book: {<<: [*voc, *rivals], recipe: paper dinosaur, steps: 5000, stages: [125, 250, 500, 1000, 1500, 2000, 2500, 3000, 4000]}
+  book:
+    <<: [*voc, *rivals]
+    recipe: paper dinosaur-mlp dinosaur
+    steps: 5000
+    stages: [125, 250, 500, 1000, 1500, 2000, 2500, 3000, 4000]
+    each: {dinosaur-mlp: {patches: 20}}
   paper: *all-voc
 comparison-coco: {notebook: comparison, paper: *all-coco}
 comparison-movi-c:

@@ -133,7 +133,7 @@ walks = [
         "Figure 4, VOC FG-ARI",
         "comparison.ipynb#photographs",
         "comparison-voc",
-        objects("VOC", "comparison-voc"),
+        objects("VOC", "comparison-voc", [WALKS, *RIVALS, "DINOSAUR (MLP)", "k-means"]),
     ),
     ("Figure 4, COCO FG-ARI", "comparison.ipynb#photographs", "comparison-coco", objects("COCO")),
     *(

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -31,6 +33,16 @@ def test_each_learns_moves_every_parameter_and_reloads(method, backbone, scenes,
     assert len(masks) == settings.slots
     assert_close(masks.sum(dim=0), torch.ones_like(masks[0]))
     assert_close(masks, run.model.masks_of(*case))
+
+
+def test_dinosaurs_mlp_starts_with_positions_that_are_alike_for_neighbours():
+    torch.manual_seed(0)
+    places = create(preset("dinosaur-mlp"), 384).positions(14, 14).detach().view(14, 14, -1)
+    # For waves of N(0, 1) cycles, the cosine at a distance d is exp(-2 (pi d)^2).
+    for row, column in (0, 1), (3, 0), (13, 13):
+        expected = math.exp(-2 * (math.pi * math.hypot(row, column) / 14) ** 2)
+        found = torch.cosine_similarity(places[0, 0], places[row, column], dim=0)
+        assert found.item() == pytest.approx(expected, abs=0.15)
 
 
 def test_the_decoder_sees_the_slots_and_not_the_future():

@@ -58,6 +58,8 @@ class DinosaurMlp(SlotMethod, name="dinosaur-mlp", replayable=True):
         self.first = nn.Linear(self.width, HIDDEN)
         hidden = [layer for _ in range(2) for layer in (nn.ReLU(), nn.Linear(HIDDEN, HIDDEN))]
         self.rest = nn.Sequential(*hidden, nn.ReLU(), nn.Linear(HIDDEN, self.width + 1))
+        # From small noise, a short run learns little more than rows, and its masks are stripes.
+        self.positions.start_as_waves()
 
     def forward(self, slots: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         """(B, K, D) slots and (N, D) positions to (B, N, D) features and (B, K, N) opacities."""

@@ -19,6 +19,14 @@ class Positions(nn.Module):
         super().__init__()
         self.table = nn.Parameter(0.02 * torch.randn(1, width, side, side))
 
+    @torch.no_grad()
+    def start_as_waves(self) -> None:
+        """Make each channel a random plane wave, of about one cycle across the grid."""
+        _, width, side, _ = self.table.shape
+        along = (torch.arange(side) + 0.5) / side
+        cycles = torch.cartesian_prod(along, along) @ torch.randn(2, width) + torch.rand(width)
+        self.table.copy_((2 * math.pi * cycles).cos().T.reshape_as(self.table))
+
     def forward(self, height: int, width: int) -> Tensor:
         """(height * width, D)."""
         return interpolate(self.table, (height, width), mode="bilinear")[0].flatten(1).T

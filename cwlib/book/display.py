@@ -161,7 +161,8 @@ def noted(frame: pd.DataFrame, details: list[str], caption: str) -> None:
     if "Seeds" in details:
         frame["Seeds"] = [f"{count} seed{'s' * (count > 1)}" for count in frame["Seeds"]]
     texts = ["; ".join(row.dropna()) for _, row in frame[details].iterrows()]
-    notes = {text: f"<sup>{n}</sup>" for n, text in enumerate(dict.fromkeys(texts), 1) if text}
+    # Brackets, since a bare mark after a name such as "Temperature 0.3" reads as a power.
+    notes = {text: f"<sup>({n})</sup>" for n, text in enumerate(dict.fromkeys(texts), 1) if text}
     names = zip(frame.iloc[:, 0], texts, strict=True)
     frame[frame.columns[0]] = [Markup(plain(name) + notes.get(text, "")) for name, text in names]
     table(frame.drop(columns=details), caption)

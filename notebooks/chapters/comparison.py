@@ -3,8 +3,9 @@
 #
 # Does Cyclic Walks find objects better, and learn sooner, than methods that rebuild their input?
 #
-# **It learns sooner than DINOSAUR, and the rest is open.** No baseline on record has learned to segment photographs, so
-# none counts as beaten. `comparison-voc` gives both methods 80,000 views, and DINOSAUR's records end at 16,000.
+# **Sooner, but not clearly better.** On VOC its masks overlap objects better after 2,000 views than those of DINOSAUR's MLP
+# do after 80,000. By then the MLP has caught up in FG-ARI, and k-means is ahead of both. No other baseline on record has
+# learned to segment photographs, so none counts as beaten.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 dataset = "scenes"  # or voc, coco, movi-c, movi-e or clevrtex, for the galleries
@@ -41,7 +42,8 @@ display.flow(chains, "What teaches the slots, after the paper's Figure 1.")
 # Slot Attention ([Locatello et al., 2020](https://arxiv.org/abs/2006.15055)), SLATE ([Singh et al., 2022](https://arxiv.org/abs/2110.11405)), BO-QSA ([Jia et al., 2023](https://arxiv.org/abs/2210.08990)) and
 # DINOSAUR ([Seitzer et al., 2022](https://arxiv.org/abs/2209.14860)) share cwlib's slot attention and training loop.
 # [The comparison experiment](../experiments/comparison.ipynb) scores each several times during one run. DINOSAUR and Cyclic Walks
-# read the same cached features, though the MLP decodes only a few random patches in each step. The three methods that
+# read the same cached features, though the MLP decodes only a few random patches in each step, and
+# [starts with smooth positions](differences.ipynb#the-baselines). The three methods that
 # rebuild pixels are narrowed and see tiny images, so that a CPU can train them at all.
 #
 # ## Generated scenes
@@ -67,6 +69,9 @@ display.say(
 # them all in one slot, and none matches k-means.
 #
 # ## Photographs
+#
+# The paper's DINOSAUR has the transformer decoder. Ours has not learned by 40,000 views, where its records end.
+# Cyclic Walks is tested on a finer grid than it was trained on, as released, and the decoders are not.
 
 # %% tags=["remove-input", "nbval-check-output"]
 display.measured(final[~scenes], ["Method", "Learned"], ["FG-ARI", "mBO-i", "mBO"])
@@ -81,9 +86,13 @@ display.table(
 
 # %% tags=["remove-input"]
 own = results.own("comparison-voc", "discovery-coarse")
-dinosaur = own[own["recipe"] == "dinosaur"]
-assert dinosaur["views seen"].max() == 16_000 and not results.learned(own)[dinosaur.index].any()
-own = results.named(own[results.learned(own) & (own["Protocol"] == "standard")])
+learned, transformer = results.learned(own), own["recipe"] == "dinosaur"
+assert own.loc[transformer, "views seen"].max() == 40_000 and not learned[transformer].any()
+ends = results.named(results.last_stage(results.own("comparison-voc")))
+ends = ends.pivot_table("FG-ARI", "Method", "Protocol")
+assert (ends.loc["Cyclic Walks"] < ends.loc["DINOSAUR (MLP)"]).all()
+assert (ends.loc["DINOSAUR (MLP)"] < ends.loc["k-means"]).all()
+own = results.named(own[learned & (own["Protocol"] == "standard")])
 trained, fixed = own[own["Budget"].notna()].copy(), own[own["Budget"].isna()]
 seconds = [results.curve(name)["training_seconds"] for name in trained["curve"]]
 trained["Seconds of training"] = seconds
@@ -108,7 +117,9 @@ walks = trained[trained["Method"] == "Cyclic Walks"]
 assert walks.loc[walks["mBO-i"].idxmax(), "steps"] <= 2000
 small = walks[walks["Budget"].str.endswith(" of 16")]
 assert small["mBO-i"].iloc[-1] < fixed["mBO-i"].max() - 3
-assert small["mBO-i"].min() > dinosaur["mBO-i"].max() + 5
+mlp = trained[trained["Method"] == "DINOSAUR (MLP)"]
+assert (small["views seen"].iloc[0], mlp["views seen"].iloc[-1]) == (2_000, 80_000)
+assert small["mBO-i"].min() > mlp["mBO-i"].max()
 
 # %% [markdown]
 # The paper says that it needs 10,000 steps where the others need 100,000. Ours is at its best sooner still. But its
@@ -157,4 +168,4 @@ display.figure(
 # ## What we learned
 #
 # With no decoder to train, Cyclic Walks has useful masks within minutes on one core. Whether the baselines would
-# catch up needs the full runs, which [Did the claims hold?](../status.ipynb) lists. [What matters in the recipe](ablations.ipynb) asks which settings matter.
+# pass it needs the full runs, which [Did the claims hold?](../status.ipynb) lists. [What matters in the recipe](ablations.ipynb) asks which settings matter.

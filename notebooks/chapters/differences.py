@@ -98,6 +98,7 @@ display.table(
 # | BO-QSA's widths | 256, with 1,024 tokens | 192, with 4,096 |
 # | Encoders and decoders start from | Xavier and Kaiming weights | PyTorch's defaults |
 # | DINOSAUR's decoder, in OCLF at `0a97292` | 8 heads, no final norm, slots 256 wide | 4 heads, a final norm that starts at the features' scale, slots as wide as the features |
+# | Its MLP's first positions, in OCLF at `a3ce3fa` | noise of size 0.02 | plane waves, with which a short run gets past stripes |
 #
 # ## PEEKABOO
 #
