@@ -3,7 +3,7 @@
 #
 # Does Cyclic Walks find objects better, and learn sooner, than methods that rebuild their input?
 #
-# **Sooner, but not clearly better.** On VOC its masks overlap objects better after 2,000 views than those of DINOSAUR's MLP
+# **Sooner, but not clearly better.** On VOC, in batches of 16, its masks overlap objects better after 2,000 views than those of DINOSAUR's MLP
 # do after 80,000. By then the MLP has caught up in FG-ARI, and k-means is ahead of both. No other baseline on record has
 # learned to segment photographs, so none counts as beaten.
 
