@@ -28,22 +28,22 @@ def score(
     Scores are keyed as :func:`~cwlib.book.experiments.measure` takes those of one experiment.
     """
     settings, backbone, truths = experiment.settings, experiment.backbone, []
-    segmenters = {name: Segmenter(model, backbone=backbone) for name, (model, _) in models.items()}
-    results: dict[str, list[Any]] = {name: [] for name in models}
+    segmenters = {model: Segmenter(model, backbone=backbone) for model, _ in models.values()}
+    results: dict[Any, list[Any]] = {model: [] for model in segmenters}
     attention = bool(settings.split)
     for case, known in protocols.cases(
         samples, backbone, settings.size, "standard", False, attention
     ):
         truths.append(known.classes.astype("int16"))
-        for name, segmenter in segmenters.items():
-            results[name].append(segmenter.from_features(case.image, case.features, case.attention))
+        for model, segment in segmenters.items():
+            results[model].append(segment.from_features(case.image, case.features, case.attention))
 
     scores = {}
-    for name, (_, method) in models.items():
+    for name, (model, method) in models.items():
         if method == "truth":
-            labels = list(map(commonest, truths, (result.objects for result in results[name])))
+            labels = list(map(commonest, truths, (result.objects for result in results[model])))
         else:
-            labels = categorise(results[name], classes, method=method, seed=settings.seed)
+            labels = categorise(results[model], classes, method=method, seed=settings.seed)
         miou, accuracy = metrics.semantic(truths, labels)
         masks = sum(len(np.unique(image)) for image in labels) / len(labels)
         scores[0, name] = {"mIoU": 100 * miou, "Pixel accuracy": 100 * accuracy, "masks": masks}
