@@ -203,8 +203,8 @@ def test_the_detector_agrees_with_a_cpu(gpu, scenes):
     image = scenes[0].image()
     ours, plain = Detector(backbone=gpu)(image), Detector(device="cpu", precision="float32")(image)
     # Things with nearly equal scores may swap places.
-    best, masks = plain.mask(0), [ours.mask(index) for index in range(len(ours))]
-    overlaps = [(best & mask).sum() / (best | mask).sum() for mask in masks]
+    best = plain.mask(0)
+    overlaps = [(best & mask).sum() / (best | mask).sum() for mask in ours.masks]
     assert max(overlaps) > 0.9
     assert ours.scores[np.argmax(overlaps)] == pytest.approx(plain.scores[0], abs=0.05)
 
