@@ -88,7 +88,7 @@ display.table(
 own = results.own("comparison-voc", "discovery-coarse")
 learned, transformer = results.learned(own), own["recipe"] == "dinosaur"
 assert own.loc[transformer, "views seen"].max() == 40_000 and not learned[transformer].any()
-ends = results.named(results.last_stage(results.own("comparison-voc")))
+ends = results.named(results.last_stage(own[~own["Budget"].str.endswith(" of 128", na=False)]))
 ends = ends.pivot_table("FG-ARI", "Method", "Protocol")
 assert (ends.loc["Cyclic Walks"] < ends.loc["DINOSAUR (MLP)"]).all()
 assert (ends.loc["DINOSAUR (MLP)"] < ends.loc["k-means"]).all()
