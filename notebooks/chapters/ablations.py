@@ -3,7 +3,7 @@
 #
 # The paper's Table 3 has its own settings ahead of every alternative. Do they come out ahead for us?
 #
-# **Not clearly.** One of the two walks does nearly all the work, and no change to the head moves FG-ARI as far as
+# **Not clearly.** One of the two walks does nearly all the work, and no variant moves FG-ARI as far as
 # the full model's best seed is from its worst.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
@@ -40,10 +40,15 @@ if protocol == "authors":
     assert voc.loc["W-P-W only"].max() < voc.loc["P-W-P only"].min()
     assert voc[0].idxmax() == "Full model" and full.idxmax() == 0
     assert (voc.loc["P-W-P only"] > full).sum() == 2
-    assert behind[~behind.index.str.startswith("Backbone")].abs().max(axis=None) < (
-        full.max() - full.min()
-    )
-    assert voc.loc["Backbone DINO B/16", 0] < full.min()
+    assert behind.abs().max(axis=None) < full.max() - full.min()
+    assert voc.loc[["Temperature 0.07", "Backbone DINO B/16"]].max(axis=None) < full.min()
+    assert voc.loc["Backbone DINOv2 S/14"].max() < full.min()
+    assert list(voc.dropna().index) == [
+        "Full model",
+        "P-W-P only",
+        "Temperature 0.07",
+        "W-P-W only",
+    ]
     assert behind["COCO"]["Temperature 0.07"] < 0 < behind["COCO"]["Temperature 0.3"]
     assert behind["VOC"].filter(like="slots").dropna().is_monotonic_increasing
     assert behind["COCO"].filter(like="slots").max() < 0
@@ -73,13 +78,13 @@ display.figure(
 # P-W-P alone is about as good as both walks, and better in two seeds of three. W-P-W alone is behind it in
 # every seed. The paper has W-P-W ahead of P-W-P, and both together ahead of either.
 #
-# The other variants have only the first seed, so these are hints, under the authors' protocol. On VOC that seed is the
-# full model's best, and is ahead of every variant.
+# Of the other variants, all but the temperature of 0.07 on VOC have only the first seed, so these are hints, under the authors'
+# protocol. On VOC that seed is the full model's best, and is ahead of every variant.
 #
-# - **Temperature.** A higher one hurts, as in the paper. A lower one hurts on VOC, but not on COCO.
+# - **Temperature.** A higher one hurts, as in the paper. A lower one is behind the full model's worst seed in all three of its own on VOC, but does not hurt on COCO.
 # - **Slots.** On VOC each further slot costs FG-ARI, as in the paper. On COCO, 10 to 13 all beat the released 7.
 # - **Threshold.** It matters less than the paper reports.
-# - **Backbone.** On VOC, DINO B/16 is behind every seed of S/16.
+# - **Backbone.** On VOC, DINO B/16 and DINOv2 S/14 are behind every seed of DINO S/16.
 #
 # Some of the runs are in bfloat16 and some in float32, as each record says. A seed that ran in both is shown in float32.
 
