@@ -65,8 +65,8 @@ def _salient() -> str:
     peekaboo, found = (results.each_seed(runs, name) for name in ("PEEKABOO", "FOUND"))
     return f"""{markdown(pd.DataFrame(lines, columns=columns))}
 
-IoU counts grey truth masks as PEEKABOO's code does, and 205 of the VOC07 images were in training,
-without labels. DUTS-TE and VOC07 were scored without the step that keeps a portrait whole.
+IoU counts grey truth masks as PEEKABOO's code does, and 1,405 of the VOC07 images were in
+training, without labels. The labels of 205 of those helped to choose settings.
 Trained here for {peekaboo["Budget"].iloc[0]}, PEEKABOO has an IoU of
 {results.summary(peekaboo["IoU"])} on ECSSD, since {peekaboo["Outcome"].ne("Found").sum()} of
 {len(peekaboo)} seeds invert or collapse, and FOUND has {results.summary(found["IoU"])}."""

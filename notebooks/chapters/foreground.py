@@ -79,7 +79,7 @@ display.source(SalientHead.target)
 # ## Results
 #
 # *IoU* is the overlap with the true mask, and *CorLoc* the share of images whose box is right; see the
-# [definitions](../protocols.md#the-salient-object).
+# [definitions](../protocols.md#the-salient-object). The tables in this section leave out step 5, and those of the next include it.
 
 # %% tags=["remove-cell"]
 rows = results.saliency(results.own("foreground-seeds", task="saliency"))
@@ -131,8 +131,8 @@ display.measured(first, ["Method"], ["IoU", "CorLoc", "IoU, small"])
 #
 # The model that ships was scored on all of ECSSD, DUTS-TE and VOC 2007 `trainval`. It was neither trained nor
 # tuned on an image of DUTS-TE. Of VOC07's 5,011, it was trained on the 205 that are also in VOC 2012 `train`, and their
-# labels helped to choose its settings. *IoU (authors)* counts only the pure white of a grey truth mask, as FOUND's and
-# PEEKABOO's code does, so it is the one to compare. Only the ECSSD row below includes step 5 of the recipe.
+# labels helped to choose its settings. The things head of step 5 was trained on 1,200 others, without their labels.
+# *IoU (authors)* counts only the pure white of a grey truth mask, as FOUND's and PEEKABOO's code does, so it is the one to compare.
 
 # %% tags=["remove-input", "nbval-check-output"]
 display.table(
