@@ -41,14 +41,11 @@ if protocol == "authors":
     assert voc[0].idxmax() == "Full model" and full.idxmax() == 0
     assert (voc.loc["P-W-P only"] > full).sum() == 2
     assert behind.abs().max(axis=None) < full.max() - full.min()
-    assert voc.loc[["Temperature 0.07", "Backbone DINO B/16"]].max(axis=None) < full.min()
-    assert voc.loc["Backbone DINOv2 S/14"].max() < full.min()
-    assert list(voc.dropna().index) == [
-        "Full model",
-        "P-W-P only",
-        "Temperature 0.07",
-        "W-P-W only",
-    ]
+    backbones = voc.filter(like="Backbone", axis=0)
+    assert len(backbones) == 3 and backbones.max(axis=None) < full.min()
+    assert voc.loc["Temperature 0.07"].max() < full.min() < voc.loc["Temperature 0.3"].min()
+    repeated = voc.dropna().index.drop(["Full model", "P-W-P only", "W-P-W only"])
+    assert list(repeated) == ["Temperature 0.07", "Temperature 0.3"]
     assert behind["COCO"]["Temperature 0.07"] < 0 < behind["COCO"]["Temperature 0.3"]
     assert behind["VOC"].filter(like="slots").dropna().is_monotonic_increasing
     assert behind["COCO"].filter(like="slots").max() < 0
@@ -78,13 +75,14 @@ display.figure(
 # P-W-P alone is about as good as both walks, and better in two seeds of three. W-P-W alone is behind it in
 # every seed. The paper has W-P-W ahead of P-W-P, and both together ahead of either.
 #
-# Of the other variants, all but the temperature of 0.07 on VOC have only the first seed, so these are hints, under the authors'
+# Of the other variants, all but two temperatures on VOC have only the first seed, so these are hints, under the authors'
 # protocol. On VOC that seed is the full model's best, and is ahead of every variant.
 #
-# - **Temperature.** A higher one hurts, as in the paper. A lower one is behind the full model's worst seed in all three of its own on VOC, but does not hurt on COCO.
+# - **Temperature.** On VOC, 0.07 is behind the full model's worst seed in all three of its own, and 0.3 is within its range.
+#   On COCO, 0.3 hurts, as in the paper, and 0.07 does not.
 # - **Slots.** On VOC each further slot costs FG-ARI, as in the paper. On COCO, 10 to 13 all beat the released 7.
 # - **Threshold.** It matters less than the paper reports.
-# - **Backbone.** On VOC, DINO B/16 and DINOv2 S/14 are behind every seed of DINO S/16.
+# - **Backbone.** On VOC, DINO B/16 and DINOv2 S/14, with or without registers, are behind every seed of DINO S/16.
 #
 # Some of the runs are in bfloat16 and some in float32, as each record says. A seed that ran in both is shown in float32.
 
