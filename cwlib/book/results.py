@@ -42,7 +42,7 @@ LEARNED = 10
 # What tells one row from all others.
 DISTINCT = ["run", "seed", "test", "Protocol", "Method"]
 _COLUMNS = "series identity outdated faithful recipe curve dataset split steps precision"
-_COLUMNS += " Input Budget Changes Images GPU"
+_COLUMNS += " batch_size Input Budget Changes Images GPU"
 
 
 _readers: list[Path] = []
@@ -108,6 +108,7 @@ def _rows(experiment: str, task: str, folder: Path | None = None) -> pd.DataFram
             "trained on": images["images"],
             "tested on": test["images"],
             "steps": settings.steps,
+            "batch_size": settings.batch_size,
             "Input": _input(settings),
             "Budget": budget if images["images"] else None,
             "Changes": ", ".join(changes) or None,

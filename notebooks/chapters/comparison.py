@@ -88,7 +88,7 @@ display.table(
 own = results.own("comparison-voc", "discovery-coarse")
 learned, transformer = results.learned(own), own["recipe"] == "dinosaur"
 assert own.loc[transformer, "views seen"].max() == 40_000 and not learned[transformer].any()
-ends = results.named(results.last_stage(own[~own["Budget"].str.endswith(" of 128", na=False)]))
+ends = results.named(results.last_stage(own[own["Budget"].isna() | (own["batch_size"] == 16)]))
 ends = ends.pivot_table("FG-ARI", "Method", "Protocol")
 assert (ends.loc["Cyclic Walks"] < ends.loc["DINOSAUR (MLP)"]).all()
 assert (ends.loc["DINOSAUR (MLP)"] < ends.loc["k-means"]).all()
@@ -100,8 +100,7 @@ fig, axes = display.chart(4.6, nrows=2, ncols=2, sharex="col", sharey="row")
 for line, metric in zip(axes, ["mBO-i", "FG-ARI"], strict=True):
     for axis, along in zip(line, ["views seen", "Seconds of training"], strict=True):
         for (_, part), marker in zip(trained.groupby("series"), "osD^vP", strict=False):
-            batch = part["Budget"].iloc[0].split()[-1]
-            label = f"{part['Method'].iloc[0]}, batch {batch}"
+            label = f"{part['Method'].iloc[0]}, batch {part['batch_size'].iloc[0]}"
             axis.semilogx(part[along], part[metric], marker=marker, ms=4, label=label)
         for (method, part), style in zip(fixed.groupby("Method"), [":", "--"], strict=True):
             axis.axhline(part[metric].mean(), color="0.4", ls=style, label=method)
@@ -115,7 +114,7 @@ display.figure(
 )
 walks = trained[trained["Method"] == "Cyclic Walks"]
 assert walks.loc[walks["mBO-i"].idxmax(), "steps"] <= 2000
-small = walks[walks["Budget"].str.endswith(" of 16")]
+small = walks[walks["batch_size"] == 16]
 assert small["mBO-i"].iloc[-1] < fixed["mBO-i"].max() - 3
 mlp = trained[trained["Method"] == "DINOSAUR (MLP)"]
 assert (small["views seen"].iloc[0], mlp["views seen"].iloc[-1]) == (2_000, 80_000)
