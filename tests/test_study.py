@@ -1,10 +1,12 @@
 """What the parameters of the experiment notebooks mean, and the dry run."""
 
+import json
+
 import papermill
 import pytest
 
 from cwlib import CwlibError, preset
-from cwlib.book import ROOT, parameters, run
+from cwlib.book import ROOT, estimates, parameters, run
 from cwlib.book.parameters import Images
 from cwlib.book.study import dry_run
 
@@ -124,6 +126,21 @@ def test_the_dry_run_gives_disk_and_missing_data_and_writes_nothing(tmp_path, mo
     assert float(size) == pytest.approx(80.6, abs=0.1) and float(hours) > 1
     assert "fetch.py voc" in text
     assert [path.name for path in tmp_path.iterdir()] == ["plan.yml"]
+
+
+def test_estimates_are_for_float32_whatever_made_the_records(tmp_path, monkeypatch):
+    settings = preset("paper", steps=10, batch_size=5, views=1)
+    (tmp_path / "any").mkdir()
+    gains = {"float32": 1, "bfloat16": 3}
+    monkeypatch.setattr(estimates, "RECORDS", tmp_path)
+    monkeypatch.setattr(estimates, "_rate", lambda _, precision="float32": gains[precision])
+    monkeypatch.setattr(estimates, "_head_rates", estimates._head_rates.__wrapped__)
+    for precision, seconds in (("float32", 40), ("bfloat16", 25), ("float32", 900)):
+        record = {"version": 1, "settings": settings.values(), "training_seconds": seconds}
+        record["hardware"] = {"precision": precision, "threads": 2}
+        (tmp_path / f"any/training-run-{seconds}.json").write_text(json.dumps(record))
+    # The middle run takes 25 x 3 seconds of two cores for 50 views.
+    assert estimates._head_seconds(settings) == pytest.approx(3)
 
 
 @pytest.mark.parametrize("scale", ["book", "gpu", "paper"])

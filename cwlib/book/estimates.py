@@ -1,6 +1,7 @@
 """What ``make experiments DRY=1`` prints: each run's progress, time, disk and missing data."""
 
 import math
+import statistics
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -41,12 +42,14 @@ def report(runs: Mapping[str, tuple[str, dict[str, Any]]]) -> str:
         rows.append([name, done, hours, size, " ".join(missing)])
         causes |= missing
     table = pd.DataFrame(rows, columns=["Run", "Recorded", "Core hours", "Cache GB", "Missing"])
+    gain = _rate("training", "bfloat16") / _rate("training")
     return "\n".join(
         [
             table.to_string(index=False),
             "",
-            "Estimates are for a whole run from an empty cache, on one core of the CPU that made",
-            "the book's records, without scoring the masks. Runs share many cache entries.",
+            "Estimates are for a whole run from an empty cache, on one core in float32, without",
+            f"scoring the masks. A CPU with bfloat16 trains {gain:.1f} times as fast.",
+            "Runs share many cache entries.",
             *(f"\n{name}: {cause}" for name, cause in causes.items()),
         ]
     )
@@ -133,7 +136,9 @@ def _scoring(study: Study, settings: Settings) -> Iterator[tuple[Any, float, flo
 
 def _entry(settings: Settings, view: Any, outputs: Any) -> tuple[Any, float, float]:
     pixels, (patch, width, depth) = view.pixels(PHOTO).size / 3, _shape(settings.backbone)
-    time = _operations(pixels / patch**2, width, depth) / _backbone_rate()
+    # The benchmark's backbone is ViT-S/8 at 224.
+    passes = _operations(pixels / patch**2, width, depth) / _operations(784, 384, 12)
+    time = passes / _rate("inference")
     size = sum(entry_bytes(name, pixels, patch, width) for name in outputs)
     name = settings.backbone, settings.final_norm, repr(view), tuple(outputs)
     return name, time * ("pixels" not in outputs), size
@@ -160,37 +165,38 @@ def _work(settings: Settings) -> float:
 
 
 def _head_seconds(settings: Settings) -> float:
-    """A core's time for one cached view, scaled from the most alike record of training."""
+    """A core's time for one cached view, from the median of the records nearest in size."""
+    if not (known := _head_rates().get(settings.method)):
+        return math.nan
     work = _work(settings) * settings.batch_size
-    known = [(w, rate) for name, w, rate in _head_rates() if name == settings.method]
-    nearest = min(known, key=lambda pair: abs(math.log(pair[0] / work)), default=(0, math.nan))
-    return nearest[1] * _work(settings)
+    nearest = min(known, key=lambda other: abs(math.log(other / work)))
+    return statistics.median(known[nearest]) * _work(settings)
 
 
 @cache
-def _head_rates() -> list[tuple[str, float, float]]:
-    """Each record's method, its :func:`_work` in a step, and core seconds for a unit of that."""
-    found = []
+def _head_rates() -> dict[str, dict[float, list[float]]]:
+    """By method and :func:`_work` in a step, each record's float32 core seconds for a unit."""
+    found: dict[str, dict[float, list[float]]] = {}
     for record in map(records.read, sorted(RECORDS.glob("*/training-run-*.json"))):
         settings, hardware = Settings.stored(record["settings"]), record["hardware"]
         if settings.views and not results.gpu(record):
             work = settings.batch_size * _work(settings)
             rate = record["training_seconds"] * hardware["threads"] / (settings.steps * work)
-            found.append((hardware["precision"], (settings.method, work, rate)))
-    return [entry for _, entry in sorted(found)]
+            rate *= _rate("training", hardware["precision"]) / _rate("training")
+            found.setdefault(settings.method, {}).setdefault(work, []).append(rate)
+    return found
 
 
 @cache
-def _backbone_rate() -> float:
-    """A core's operations a second, from the benchmark's inference with ViT-S/8."""
-    timed = [r for r in results.load("speed", "benchmark") if r["group"] == "inference"]
-    rates = (
+def _rate(group: str, precision: str = "float32") -> float:
+    """A core's most images a second, in a group of the benchmark."""
+    return max(
         row["cwlib"] / record["hardware"]["threads"]
-        for record in timed
+        for record in results.load("speed", "benchmark", RECORDS)
+        if (record["group"], record["hardware"]["precision"]) == (group, precision)
+        and not results.gpu(record)
         for row in record["rows"]
-        if not results.gpu(record)
     )
-    return max(rates) * _operations(784, 384, 12)
 
 
 def _text(value: float) -> str:

@@ -38,7 +38,7 @@ papermill book/experiments/{notebook}.ipynb out.ipynb --log-output -y {shlex.quo
 ```
 
 That is the run `{first}`. `make experiments ONLY=NAME` makes any of these, with
-[estimated](../running.md) costs on a CPU:
+[estimated](../running.md) costs on a CPU in float32:
 
 {display.markdown(costs)}
 
