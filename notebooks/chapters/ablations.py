@@ -3,8 +3,8 @@
 #
 # The paper's Table 3 has its own settings ahead of every alternative. Do they come out ahead for us?
 #
-# **Not clearly.** One of the two walks does nearly all the work, and no variant moves FG-ARI as far as
-# the full model's best seed is from its worst.
+# **Mostly on VOC, and not on COCO,** under the authors' protocol. One of the two walks does nearly all the work. No variant moves the mean
+# FG-ARI as far as the full model's best seed is from its worst.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 protocol = "authors"  # or standard, for the chart
@@ -30,6 +30,11 @@ order = {name: place for place, name in enumerate(claimed["Method"])}
 
 # %% tags=["remove-input"]
 shown = results.own("ablation-voc", "ablation-coco").rename(columns={"recipe": "Variant"})
+other = (
+    shown.query("Protocol == 'standard' and dataset == 'VOC'").groupby("Variant")["FG-ARI"].mean()
+)
+kinds = "slots", "Threshold", "Backbone"
+assert all(other.filter(like=kind).max() > other["Full model"] for kind in kinds)
 shown = shown[shown["Protocol"] == protocol]
 means = shown.pivot_table("FG-ARI", "Variant", "dataset")
 behind = means.loc["Full model"] - means
@@ -38,18 +43,24 @@ if protocol == "authors":
     voc = shown[shown["dataset"] == "VOC"].pivot_table("FG-ARI", "Variant", "seed")
     full = voc.loc["Full model"]
     assert voc.loc["W-P-W only"].max() < voc.loc["P-W-P only"].min()
-    assert voc[0].idxmax() == "Full model" and full.idxmax() == 0
+    ahead = behind.lt(0).drop("Full model")
+    assert set(ahead.index[ahead["VOC"]]) <= {"P-W-P only", "With reconstruction"}
+    assert ahead["COCO"].sum() > behind["COCO"].gt(0).sum()
     assert (voc.loc["P-W-P only"] > full).sum() == 2
     assert behind.abs().max(axis=None) < full.max() - full.min()
-    backbones = voc.filter(like="Backbone", axis=0)
-    assert len(backbones) == 3 and backbones.max(axis=None) < full.min()
-    assert voc.loc["Temperature 0.07"].max() < full.min() < voc.loc["Temperature 0.3"].min()
-    repeated = voc.dropna().index.drop(["Full model", "P-W-P only", "W-P-W only"])
-    assert list(repeated) == ["Temperature 0.07", "Temperature 0.3"]
+    assert list(voc.index[voc.isna().any(axis=1)]) == ["Backbone DINO B/16", "With reconstruction"]
+    assert voc.loc["Temperature 0.07"].max() < full.min()
+    assert voc.loc["Temperature 0.3"].between(full.min(), full.max()).all()
+    assert (voc.loc["Temperature 1"] < full).all()
     assert behind["COCO"]["Temperature 0.07"] < 0 < behind["COCO"]["Temperature 0.3"]
+    assert behind["COCO"].idxmax() == "Temperature 1"
     assert behind["VOC"].filter(like="slots").dropna().is_monotonic_increasing
     assert behind["COCO"].filter(like="slots").max() < 0
     assert behind.filter(like="Threshold", axis=0).abs().max(axis=None) < 2
+    backbones = voc.filter(like="Backbone", axis=0)
+    assert len(backbones) == 3 and backbones.loc["Backbone DINO B/16"].max() < full.min()
+    plain, registers = (voc.loc[f"Backbone DINOv2 S/14{end}"] for end in ("", " with registers"))
+    assert (registers > plain).all()
 names = pd.Index(sorted(shown["Variant"].unique(), key=lambda name: order.get(name, 99)))
 fig, axes = display.chart(0.24 * len(names) + 1.2, ncols=2, sharey=True)
 for axis, metric in zip(
@@ -75,14 +86,17 @@ display.figure(
 # P-W-P alone is about as good as both walks, and better in two seeds of three. W-P-W alone is behind it in
 # every seed. The paper has W-P-W ahead of P-W-P, and both together ahead of either.
 #
-# Of the other variants, all but two temperatures on VOC have only the first seed, so these are hints, under the authors'
-# protocol. On VOC that seed is the full model's best, and is ahead of every variant.
+# The rest is in FG-ARI under the authors' protocol. VOC has three seeds, but for DINO B/16 and the reconstruction loss. Those
+# and COCO have one, so they are hints.
 #
-# - **Temperature.** On VOC, 0.07 is behind the full model's worst seed in all three of its own, and 0.3 is within its range.
-#   On COCO, 0.3 hurts, as in the paper, and 0.07 does not.
-# - **Slots.** On VOC each further slot costs FG-ARI, as in the paper. On COCO, 10 to 13 all beat the released 7.
-# - **Threshold.** It matters less than the paper reports.
-# - **Backbone.** On VOC, DINO B/16 and DINOv2 S/14, with or without registers, are behind every seed of DINO S/16.
+# - **Temperature.** On VOC, every seed of 0.07 is behind the full model's worst, 1 is behind seed for seed, and 0.3 is within
+#   the full model's range. On COCO, 0.3 and 1 hurt, as in the paper, and 0.07 does not.
+# - **Slots.** On VOC each further slot lowers the mean, as in the paper. On COCO, 10 to 13 all beat the released 7.
+# - **Threshold.** It moves the mean by less than two points, where the paper reports three to ten.
+# - **Backbone.** On VOC, DINO S/16 has the best mean. Registers help DINOv2 S/14 in every seed, and DINO B/16 is behind
+#   the worst seed of S/16.
+#
+# The order is fragile: under the standard protocol, the same models on VOC put a slot count, a threshold and a backbone ahead of the full model.
 #
 # Some of the runs are in bfloat16 and some in float32, as each record says. A seed that ran in both is shown in float32.
 
