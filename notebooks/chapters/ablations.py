@@ -44,11 +44,12 @@ if protocol == "authors":
     full = voc.loc["Full model"]
     assert voc.loc["W-P-W only"].max() < voc.loc["P-W-P only"].min()
     ahead = behind.lt(0).drop("Full model")
-    assert set(ahead.index[ahead["VOC"]]) <= {"P-W-P only", "With reconstruction"}
+    assert list(ahead.index[ahead["VOC"]]) == ["P-W-P only"]
+    assert behind["VOC"]["With reconstruction"] < 1
     assert ahead["COCO"].sum() > behind["COCO"].gt(0).sum()
     assert (voc.loc["P-W-P only"] > full).sum() == 2
     assert behind.abs().max(axis=None) < full.max() - full.min()
-    assert list(voc.index[voc.isna().any(axis=1)]) == ["Backbone DINO B/16", "With reconstruction"]
+    assert list(voc.index[voc.isna().any(axis=1)]) == ["Backbone DINO B/16"]
     assert voc.loc["Temperature 0.07"].max() < full.min()
     assert voc.loc["Temperature 0.3"].between(full.min(), full.max()).all()
     assert (voc.loc["Temperature 1"] < full).all()
@@ -86,13 +87,13 @@ display.figure(
 # P-W-P alone is about as good as both walks, and better in two seeds of three. W-P-W alone is behind it in
 # every seed. The paper has W-P-W ahead of P-W-P, and both together ahead of either.
 #
-# The rest is in FG-ARI under the authors' protocol. VOC has three seeds, but for DINO B/16 and the reconstruction loss. Those
-# and COCO have one, so they are hints.
+# The rest is in FG-ARI under the authors' protocol. VOC has three seeds. COCO and DINO B/16 have one, so they are hints.
 #
 # - **Temperature.** On VOC, every seed of 0.07 is behind the full model's worst, 1 is behind seed for seed, and 0.3 is within
 #   the full model's range. On COCO, 0.3 and 1 hurt, as in the paper, and 0.07 does not.
 # - **Slots.** On VOC each further slot lowers the mean, as in the paper. On COCO, 10 to 13 all beat the released 7.
 # - **Threshold.** It moves the mean by less than two points, where the paper reports three to ten.
+# - **Reconstruction.** Rebuilding the pixels as well moves VOC's mean by less than a point, as in the paper.
 # - **Backbone.** On VOC, DINO S/16 has the best mean. Registers help DINOv2 S/14 in every seed, and DINO B/16 is behind
 #   the worst seed of S/16.
 #
