@@ -29,7 +29,7 @@ def test_a_rehearsal_needs_no_jupyter_survives_a_failure_and_resumes(tmp_path):
     for name in ("IPython", "papermill", "jupytext", "myst_nb", "nbformat"):
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     command = [sys.executable, "-m", "cwlib.book.gpu", "--device", "cpu", "--plan", "plan.yml"]
-    command += ["--size", "32", "--scale", "0.01", "--book", "book"]
+    command += ["--size", "32", "--scale", "0.01", "--book", "book", "--minutes", "600"]
     command += ["profile", "test-graphs", "time-without", "time-speed-ups", "experiments"]
     env = os.environ | {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
     first, second = (
