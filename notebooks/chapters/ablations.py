@@ -3,7 +3,7 @@
 #
 # The paper's Table 3 has its own settings ahead of every alternative. Do they come out ahead for us?
 #
-# **Mostly on VOC, and not on COCO,** under the authors' protocol. One of the two walks does nearly all the work. No variant moves the mean
+# **Mostly on VOC, and not on COCO,** under the authors' protocol. One of the two walks does nearly all the work. No change to the head or its loss moves the mean
 # FG-ARI as far as the full model's best seed is from its worst.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
@@ -48,8 +48,9 @@ if protocol == "authors":
     assert behind["VOC"]["With reconstruction"] < 1
     assert ahead["COCO"].sum() > behind["COCO"].gt(0).sum()
     assert (voc.loc["P-W-P only"] > full).sum() == 2
-    assert behind.abs().max(axis=None) < full.max() - full.min()
-    assert list(voc.index[voc.isna().any(axis=1)]) == ["Backbone DINO B/16"]
+    heads = behind[~behind.index.str.startswith("Backbone")]
+    assert heads.abs().max(axis=None) < full.max() - full.min()
+    assert list(voc.index[voc.isna().any(axis=1)]) == ["Backbone DINOv2 B/14"]
     assert voc.loc["Temperature 0.07"].max() < full.min()
     assert voc.loc["Temperature 0.3"].between(full.min(), full.max()).all()
     assert (voc.loc["Temperature 1"] < full).all()
@@ -59,7 +60,7 @@ if protocol == "authors":
     assert behind["COCO"].filter(like="slots").max() < 0
     assert behind.filter(like="Threshold", axis=0).abs().max(axis=None) < 2
     backbones = voc.filter(like="Backbone", axis=0)
-    assert len(backbones) == 3 and backbones.loc["Backbone DINO B/16"].max() < full.min()
+    assert len(backbones) == 4 and behind["VOC"].idxmax() == "Backbone DINOv2 B/14"
     plain, registers = (voc.loc[f"Backbone DINOv2 S/14{end}"] for end in ("", " with registers"))
     assert (registers > plain).all()
 names = pd.Index(sorted(shown["Variant"].unique(), key=lambda name: order.get(name, 99)))
@@ -87,15 +88,15 @@ display.figure(
 # P-W-P alone is about as good as both walks, and better in two seeds of three. W-P-W alone is behind it in
 # every seed. The paper has W-P-W ahead of P-W-P, and both together ahead of either.
 #
-# The rest is in FG-ARI under the authors' protocol. VOC has three seeds. COCO and DINO B/16 have one, so they are hints.
+# The rest is in FG-ARI under the authors' protocol. VOC has three seeds. COCO and DINOv2 B/14 have one, so they are hints.
 #
 # - **Temperature.** On VOC, every seed of 0.07 is behind the full model's worst, 1 is behind seed for seed, and 0.3 is within
 #   the full model's range. On COCO, 0.3 and 1 hurt, as in the paper, and 0.07 does not.
 # - **Slots.** On VOC each further slot lowers the mean, as in the paper. On COCO, 10 to 13 all beat the released 7.
 # - **Threshold.** It moves the mean by less than two points, where the paper reports three to ten.
 # - **Reconstruction.** Rebuilding the pixels as well moves VOC's mean by less than a point, as in the paper.
-# - **Backbone.** On VOC, DINO S/16 has the best mean. Registers help DINOv2 S/14 in every seed, and DINO B/16 is behind
-#   the worst seed of S/16.
+# - **Backbone.** On VOC, DINO S/16 has the best mean. Registers help DINOv2 S/14 in every seed. A larger backbone does
+#   not help at this budget, and DINOv2 B/14 is last of all the variants.
 #
 # The order is fragile: under the standard protocol, the same models on VOC put a slot count, a threshold and a backbone ahead of the full model.
 #
