@@ -48,8 +48,8 @@ if protocol == "authors":
     assert behind["VOC"]["With reconstruction"] < 1
     assert ahead["COCO"].sum() > behind["COCO"].gt(0).sum()
     assert (voc.loc["P-W-P only"] > full).sum() == 2
-    heads = behind[~behind.index.str.startswith("Backbone")]
-    assert heads.abs().max(axis=None) < full.max() - full.min()
+    backbones = behind.filter(like="Backbone", axis=0)
+    assert behind.drop(backbones.index).abs().max(axis=None) < full.max() - full.min()
     assert list(voc.index[voc.isna().any(axis=1)]) == ["Backbone DINOv2 B/14"]
     assert voc.loc["Temperature 0.07"].max() < full.min()
     assert voc.loc["Temperature 0.3"].between(full.min(), full.max()).all()
@@ -59,10 +59,10 @@ if protocol == "authors":
     assert behind["VOC"].filter(like="slots").dropna().is_monotonic_increasing
     assert behind["COCO"].filter(like="slots").max() < 0
     assert behind.filter(like="Threshold", axis=0).abs().max(axis=None) < 2
-    backbones = voc.filter(like="Backbone", axis=0)
     assert len(backbones) == 4 and behind["VOC"].idxmax() == "Backbone DINOv2 B/14"
     plain, registers = (voc.loc[f"Backbone DINOv2 S/14{end}"] for end in ("", " with registers"))
     assert (registers > plain).all()
+    assert list(backbones.index[backbones["COCO"] < 0]) == [registers.name]
 names = pd.Index(sorted(shown["Variant"].unique(), key=lambda name: order.get(name, 99)))
 fig, axes = display.chart(0.24 * len(names) + 1.2, ncols=2, sharey=True)
 for axis, metric in zip(
@@ -96,7 +96,7 @@ display.figure(
 # - **Threshold.** It moves the mean by less than two points, where the paper reports three to ten.
 # - **Reconstruction.** Rebuilding the pixels as well moves VOC's mean by less than a point, as in the paper.
 # - **Backbone.** On VOC, DINO S/16 has the best mean. Registers help DINOv2 S/14 in every seed. A larger backbone does
-#   not help at this budget, and DINOv2 B/14 is last of all the variants.
+#   not help at this budget, and DINOv2 B/14 is last of all the variants. On COCO, only DINOv2 S/14 with registers is ahead of DINO S/16.
 #
 # The order is fragile: under the standard protocol, the same models on VOC put a slot count, a threshold and a backbone ahead of the full model.
 #
