@@ -51,6 +51,7 @@ if protocol == "authors":
     backbones = behind.filter(like="Backbone", axis=0)
     assert behind.drop(backbones.index).abs().max(axis=None) < full.max() - full.min()
     assert list(voc.index[voc.isna().any(axis=1)]) == ["Backbone DINOv2 B/14"]
+    assert voc.loc["Backbone DINOv2 B/14"].count() == 2
     assert voc.loc["Temperature 0.07"].max() < full.min()
     assert voc.loc["Temperature 0.3"].between(full.min(), full.max()).all()
     assert (voc.loc["Temperature 1"] < full).all()
@@ -88,7 +89,7 @@ display.figure(
 # P-W-P alone is about as good as both walks, and better in two seeds of three. W-P-W alone is behind it in
 # every seed. The paper has W-P-W ahead of P-W-P, and both together ahead of either.
 #
-# The rest is in FG-ARI under the authors' protocol. VOC has three seeds. COCO and DINOv2 B/14 have one, so they are hints.
+# The rest is in FG-ARI under the authors' protocol. VOC has three seeds, and two of DINOv2 B/14. COCO has one, so its results are hints.
 #
 # - **Temperature.** On VOC, every seed of 0.07 is behind the full model's worst, 1 is behind seed for seed, and 0.3 is within
 #   the full model's range. On COCO, 0.3 and 1 hurt, as in the paper, and 0.07 does not.
