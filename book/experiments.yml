@@ -172,7 +172,7 @@ finetune:
     views: 1
     steps: 60
     batch_size: 4
-    changes: {warmup: 6, initial_weights: pytorch}
+    changes: {warmup: 6}
     ema: 0.9
     seeds: 1
   paper: *all-voc

@@ -64,6 +64,7 @@ if protocol == "authors":
     plain, registers = (voc.loc[f"Backbone DINOv2 S/14{end}"] for end in ("", " with registers"))
     assert (registers > plain).all()
     assert list(backbones.index[backbones["COCO"] < 0]) == [registers.name]
+    assert list(backbones.index[backbones["COCO"].isna()]) == ["Backbone DINOv2 B/14"]
 names = pd.Index(sorted(shown["Variant"].unique(), key=lambda name: order.get(name, 99)))
 fig, axes = display.chart(0.24 * len(names) + 1.2, ncols=2, sharey=True)
 for axis, metric in zip(
@@ -97,7 +98,7 @@ display.figure(
 # - **Threshold.** It moves the mean by less than two points, where the paper reports three to ten.
 # - **Reconstruction.** Rebuilding the pixels as well moves VOC's mean by less than a point, as in the paper.
 # - **Backbone.** On VOC, DINO S/16 has the best mean. Registers help DINOv2 S/14 in every seed. A larger backbone does
-#   not help at this budget, and DINOv2 B/14 is last of all the variants. On COCO, only DINOv2 S/14 with registers is ahead of DINO S/16.
+#   not help at this budget, and DINOv2 B/14 is last of all the variants. On COCO, where B/14 has not run, only DINOv2 S/14 with registers is ahead of DINO S/16.
 #
 # The order is fragile: under the standard protocol, the same models on VOC put a slot count, a threshold and a backbone ahead of the full model.
 #
