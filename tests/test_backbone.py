@@ -69,6 +69,12 @@ def test_unknown_backbones_are_refused(name):
         Backbone(name)
 
 
+@pytest.mark.parametrize("name", ["vit_small_patch16_dinov3", "vit_relpos_small_patch16_224"])
+def test_another_kind_of_vit_is_refused_as_that(name):
+    with pytest.raises(CwlibError, match="not a plain timm ViT"):
+        Backbone(name)
+
+
 def test_peekaboos_checkpoint_is_dinos_300_epoch_file(tmp_path, monkeypatch):
     state = timm.create_model("vit_small_patch8_224", num_classes=0).state_dict()
     (folder := tmp_path / "hub/checkpoints").mkdir(parents=True)

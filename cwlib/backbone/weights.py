@@ -2,17 +2,20 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
-from timm.models import VisionTransformer, load_state_dict
-from torch import Tensor
+from timm.models import VisionTransformer, is_model_in_modules, load_state_dict
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from cwlib.errors import CwlibError
 
 # How the name of a backbone starts that was given as a module.
 MODULE = "module-"
+# The modules of timm whose models are a VisionTransformer.
+PLAIN = "vision_transformer", "vision_transformer_hybrid", "deit"
 # Checkpoints that timm lacks: the timm model of the same shape, and the file's address.
 EXTRA = {
     "vit_small_patch8_224.dino_300ep": (
@@ -21,6 +24,15 @@ EXTRA = {
         "dino_deitsmall8_300ep_pretrain.pth",
     )
 }
+
+
+class _Undrawn(TorchFunctionMode):
+    """Layers start at zero. Drawing their weights takes longer than loading others over them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (nn.init.kaiming_uniform_, Tensor.uniform_, Tensor.erfinv_):
+            return nn.init.zeros_(args[0] if args else kwargs["tensor"])
+        return func(*args, **kwargs or {})
 
 
 def _published(path: str | Path) -> dict[str, Tensor]:
@@ -37,8 +49,8 @@ def pretrained(name: str, weights: str | Path | None) -> VisionTransformer:
     if name.startswith(MODULE):
         raise CwlibError(f"This model was trained on your own {name}; give that as backbone.")
     model, url = EXTRA.get(name, (name, ""))
-    if not (timm.is_model(model) and name.startswith(("vit_", "deit"))):
-        raise CwlibError(f"{name!r} is not a timm ViT; try 'vit_small_patch16_224.dino'.")
+    if not (is_model_in_modules(model, PLAIN) and name.startswith(("vit_", "deit"))):
+        raise CwlibError(f"{name!r} is not a plain timm ViT; try 'vit_small_patch16_224.dino'.")
     if not weights and (folder := os.environ.get("CWLIB_WEIGHTS")):
         local = Path(folder, f"{name}.safetensors").expanduser()
         weights = local if local.exists() else None
@@ -49,7 +61,7 @@ def pretrained(name: str, weights: str | Path | None) -> VisionTransformer:
         if weights:
             overlay = {"state_dict": _published(weights), "custom_load": False}
         options: dict[str, Any] = {"num_classes": 0, "dynamic_img_size": True}
-        with torch.random.fork_rng(devices=[]):  # timm draws weights before it loads others.
+        with _Undrawn(), torch.random.fork_rng(devices=[]):  # The tokens are still drawn.
             vit = timm.create_model(model, True, pretrained_cfg_overlay=overlay, **options)
     except Exception as error:  # The hub, the file readers and timm share no narrower type.
         cause = f"{type(error).__name__}: {' '.join(str(error).split()):.400}"
@@ -61,6 +73,4 @@ def pretrained(name: str, weights: str | Path | None) -> VisionTransformer:
             f"Cannot load the pretrained weights of {name} from {weights or url or 'the hub'} "
             f"({cause}). To use a local file, {'give it as weights' if url else advice}."
         ) from error
-    if not isinstance(vit, VisionTransformer):
-        raise CwlibError(f"{name!r} is not a plain ViT; try 'vit_small_patch16_224.dino'.")
-    return vit
+    return cast(VisionTransformer, vit)
