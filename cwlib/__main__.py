@@ -1,7 +1,5 @@
 """``python -m cwlib``, which is how ``torchrun`` starts the command."""
 
-import sys
+from cwlib.cli import process
 
-from cwlib.cli import main
-
-sys.exit(main())
+process()

@@ -90,6 +90,21 @@ def test_a_fresh_process_collects_garbage_again_after_its_imports(photos, tmp_pa
     assert (done.returncode, done.stderr.startswith("cwlib: ")) == (0, True)
 
 
+def test_the_process_ends_with_its_status_its_output_and_its_exit_handlers(tmp_path):
+    def end(status):
+        code = "import atexit, cwlib.cli as cli\n"
+        code += (
+            f"cli.main = lambda: [atexit.register(print, 'last'), print('first'), {status}][2]\n"
+        )
+        env = os.environ | {"PYTHONUNBUFFERED": ""}
+        command = [sys.executable, "-c", code + "cli.process()"]
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        return done.returncode, done.stdout.split()
+
+    for status, expected in ("0", 0), ("130", 130), ("1 / 0", 1):
+        assert end(status) == (expected, ["first", "last"])
+
+
 def test_train_then_segment_and_clear_the_cache(photos, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cli.commands, "MIN_VIEWS", 4)
     model = tmp_path / "models/mine.safetensors"

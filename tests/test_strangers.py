@@ -36,7 +36,7 @@ def test_every_way_of_saving_a_photo_gives_its_masks(tmp_path, command):
 
 
 @pytest.mark.parametrize("command", ["segment", "foreground"])
-def test_fifty_megapixels_fit_in_two_gigabytes(tmp_path, command):
+def test_fifty_megapixels_fit_in_two_gigabytes_and_end_quietly(tmp_path, command, capfd):
     exif = Image.Exif()
     exif[0x0112] = 6
     photo("chelsea").image().rotate(90, expand=True).resize((5774, 8660), 0).save(
@@ -44,6 +44,7 @@ def test_fifty_megapixels_fit_in_two_gigabytes(tmp_path, command):
     )
     _, mib = measure("-m", "cwlib", command, file, "--out", tmp_path / "out", "--device", "cpu")
     assert mib * 2**20 < 2e9
+    assert capfd.readouterr().err == ""
     assert Image.open(tmp_path / "out/large.png").size == (8660, 5774)
 
 
