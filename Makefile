@@ -46,8 +46,10 @@ lint: $(INSTALLED)
 install: $(INSTALLED)
 
 # PySODMetrics caps NumPy and scikit-image below their first releases for Python 3.15.
+# compileall does what pip would, on all cores. Like pip, it passes over files that do not compile.
 $(INSTALLED): pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet $(PIP_ARGS) --editable ".[test]"
+	$(VENV)/bin/python -m pip install --quiet --no-compile $(PIP_ARGS) --editable ".[test]"
 	$(VENV)/bin/python -m pip install --quiet --no-deps pysodmetrics
+	$(VENV)/bin/python -W ignore -m compileall -qq -j 0 $(VENV)/lib || true
 	touch $@

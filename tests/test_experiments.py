@@ -1,11 +1,15 @@
 import json
+import os
 import shutil
 
+import nbformat
 import papermill
 import pytest
+from jupyter_client import AsyncKernelManager
+from jupyter_core.utils import run_sync
 
 from cwlib import CyclicWalks, benchmark, records
-from cwlib.book import ROOT, results, run
+from cwlib.book import results, run
 
 TINY = {"backbone": "vit_small_patch16_224.dino", "size": 32, "views": 1, "steps": 2}
 TINY |= {"batch_size": 2, "seeds": 1}
@@ -13,27 +17,44 @@ NARROW = {"changes": {"channels": 4}}
 ON_SCENES = {**TINY, "train_on": "scenes:val", "tests": "scenes:val"}
 
 
-def execute(name, folder, **parameters):
-    parameters |= {"records": str(folder / "records"), "device": "cpu"}
-    notebook = ROOT / f"book/experiments/{name}.ipynb"
-    if "dataset" in papermill.inspect_notebook(notebook):
-        parameters["dataset"] = "scenes"
-    papermill.execute_notebook(notebook, None, parameters, cwd=folder, progress_bar=False)
-    return [records.read(path) for path in sorted(folder.glob(f"records/{name}/*.json"))]
+@pytest.fixture(scope="module")
+def kernel():
+    """One for all the notebooks, since its imports take longer than most of them."""
+    yield (manager := AsyncKernelManager())
+    run_sync(manager.shutdown_kernel)(now=True)
 
 
-def test_a_misspelt_parameter_stops_papermill(tmp_path):
+@pytest.fixture
+def execute(kernel, tmp_path):
+    reset = f"%cd -q {tmp_path}\n%env CWLIB_CACHE={os.environ['CWLIB_CACHE']}\n"
+    reset += "%reset -f\n%reset -f in"
+
+    def execute(name, **parameters):
+        parameters |= {"records": str(tmp_path / "records"), "device": "cpu"}
+        notebook = nbformat.read(run.source(name), 4)
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(reset))
+        if "dataset" in papermill.inspect_notebook(run.source(name)):
+            parameters["dataset"] = "scenes"
+        papermill.execute_notebook(notebook, None, parameters, progress_bar=False, km=kernel)
+        return [records.read(path) for path in sorted(tmp_path.glob(f"records/{name}/*.json"))]
+
+    return execute
+
+
+def test_a_misspelt_parameter_stops_papermill(execute):
     with pytest.raises(papermill.PapermillExecutionError, match="no parameter 'slot'"):
-        execute("discovery", tmp_path, slot=3)
+        execute("discovery", slot=3)
 
 
-def test_the_discovery_experiment_records_both_protocols_and_skips_a_rerun(tmp_path, backbone):
+def test_the_discovery_experiment_records_both_protocols_and_skips_a_rerun(
+    execute, tmp_path, backbone
+):
     options = {"backbone": backbone.name, "size": 48, "views": 1, "slots": 3, "steps": 2, "seed": 7}
-    first = execute("discovery", tmp_path, **options)
+    first = execute("discovery", **options)
     assert [r.get("protocol") for r in first] == ["authors"] * 2 + ["standard"] * 2 + [None]
     assert {name: first[-1]["settings"][name] for name in options} == options
     shutil.rmtree(tmp_path / "runs")
-    assert execute("discovery", tmp_path, **options) == first
+    assert execute("discovery", **options) == first
     assert not (tmp_path / "runs").exists()
 
     rows = results.named(results.scores("discovery", folder=tmp_path / "records"))
@@ -63,27 +84,27 @@ def test_a_repeat_in_another_precision_is_set_beside_its_run_and_is_no_new_seed(
     ]
 
 
-def test_the_default_experiment(tmp_path):
+def test_the_default_experiment(execute, tmp_path):
     options = {"tests": "scenes:val", "seeds": 1, "steps": 2, "model_file": "new.safetensors"}
     *_, discovery, semantic, _ = execute(
-        "default", tmp_path, changes={"size": 84, "train_size": 42}, **options
+        "default", changes={"size": 84, "train_size": 42}, **options
     )
     assert discovery["scores"]["Few objects"]["masks"] <= 6
     assert semantic["scores"].keys() == {"walks", "kmeans"}
     assert (tmp_path / "new.safetensors").exists()
 
 
-def test_the_ladder_experiment(tmp_path):
-    found = execute("ladder", tmp_path, size=112, steps=1, train_on="scenes:val")
+def test_the_ladder_experiment(execute):
+    found = execute("ladder", size=112, steps=1, train_on="scenes:val")
     assert sorted(r["recipe"][0] for r in found if "scores" in r) == list("123456789")
 
 
-def test_the_speed_experiment(tmp_path):
+def test_the_speed_experiment(execute):
     # One group cannot be made small, since `cwlib train` always computes 256 views, and
     # test_make_gpu.py runs the next four.
     others = {"interfaces", "speed-ups", "inference", "training", "memory", "things"}
     groups = benchmark.GROUPS.keys() - others
-    found = execute("speed", tmp_path, groups=" ".join(groups), size=32, repeats=1, scale=0.01)
+    found = execute("speed", groups=" ".join(groups), size=32, repeats=1, scale=0.01)
     assert {record["group"] for record in found if record["rows"]} == groups
 
 
@@ -93,67 +114,65 @@ def test_the_benchmark_of_things(tmp_path, monkeypatch):
     assert len({(row["name"], row["pixels"]) for row in record["rows"] if row["seconds"]}) == 8
 
 
-def test_the_peekaboo_experiment(tmp_path):
-    found = execute("peekaboo", tmp_path, images=2, **ON_SCENES)
+def test_the_peekaboo_experiment(execute):
+    found = execute("peekaboo", images=2, **ON_SCENES)
     scores = {record["recipe"]: record["scores"] for record in found if "scores" in record}
     assert len(scores) == 9 and {"LOST", "TokenCut"} < scores["Untrained"].keys()
     assert scores["Random start, as released"].keys() == {"Head", "Head + solver"}
 
 
-def test_the_foreground_experiment(tmp_path):
+def test_the_foreground_experiment(execute):
     options = {"train_on": "scenes:val", "tests": "scenes:val", "steps": 2, "seeds": 2}
-    found = execute("foreground", tmp_path, changes={"size": 56, "train_size": 56}, **options)
+    found = execute("foreground", changes={"size": 56, "train_size": 56}, **options)
     assert sorted(len(record["scores"]) for record in found if "scores" in record) == [1, 4]
 
 
-def test_the_things_experiment(tmp_path):
+def test_the_things_experiment(execute):
     options = {name: value for name, value in ON_SCENES.items() if name != "backbone"}
     options |= {"maskcut": TINY["backbone"], "maskcut_size": 64, "size": 84, "images": 3}
-    found = execute("things", tmp_path, **options)
+    found = execute("things", **options)
     assert {name for r in found for name in r.get("scores", ())} == {"cwlib", "Teacher", "MaskCut"}
 
 
-def test_the_extraction_experiment(tmp_path):
-    found = execute("extraction", tmp_path, images=4, **ON_SCENES, **NARROW)
+def test_the_extraction_experiment(execute):
+    found = execute("extraction", images=4, **ON_SCENES, **NARROW)
     assert len(found) == 6
     assert all(r["scores"]["Oracle"]["IoU"] >= r["scores"]["Label-free"]["IoU"] for r in found)
 
 
-def test_the_comparison_experiment(tmp_path):
+def test_the_comparison_experiment(execute):
     options = {
         "protocols": "standard",
         "recipe": "paper dinosaur-mlp bo-qsa",
         "stages": 2,
         **NARROW,
     }
-    found = execute("comparison", tmp_path, each={"bo-qsa": {"steps": 4}}, **options, **ON_SCENES)
+    found = execute("comparison", each={"bo-qsa": {"steps": 4}}, **options, **ON_SCENES)
     stages = [(r["recipe"], r["settings"]["steps"]) for r in found if r["task"] == "training"]
     assert [steps for _, steps in sorted(stages)] == [2, 4, 1, 2, 1, 2]
 
 
-def test_the_semantic_experiment(tmp_path):
-    (record,) = execute("semantic", tmp_path, **ON_SCENES)
+def test_the_semantic_experiment(execute):
+    (record,) = execute("semantic", **ON_SCENES)
     accuracy = {name: row["Pixel accuracy"] for name, row in record["scores"].items()}
     assert len(accuracy) == 4
     for name in "Cyclic Walks", "k-means":
         assert accuracy[name] < accuracy[f"{name}, true classes"]
 
 
-def test_the_ablation_experiment(tmp_path):
-    found = execute("ablation", tmp_path, protocols="standard", backbones={}, **ON_SCENES)
+def test_the_ablation_experiment(execute):
+    found = execute("ablation", protocols="standard", backbones={}, **ON_SCENES)
     assert len({record["run"] for record in found}) == 13
 
 
-def test_the_finetune_experiment(tmp_path):
-    found = execute("finetune", tmp_path, protocols="standard", **ON_SCENES)
+def test_the_finetune_experiment(execute):
+    found = execute("finetune", protocols="standard", **ON_SCENES)
     assert len({record["run"] for record in found}) == 4
 
 
-def test_the_protocol_experiment(tmp_path, tiny):
+def test_the_protocol_experiment(execute, tmp_path, tiny):
     CyclicWalks(tiny, 384).save(tmp_path / "model.safetensors")
-    (record,) = execute(
-        "protocol", tmp_path, tests="scenes:val", model=str(tmp_path / "model.safetensors")
-    )
+    (record,) = execute("protocol", tests="scenes:val", model=str(tmp_path / "model.safetensors"))
     # Every scene has several objects, though they may be of one class.
     assert record["scores"]["One segment"]["1 The standard protocol"] == 0
     assert record["scores"]["One segment"]["3 Classes"] > 0

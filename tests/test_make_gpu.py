@@ -25,6 +25,7 @@ def test_a_rehearsal_needs_no_jupyter_survives_a_failure_and_resumes(tmp_path):
         source = (ROOT / f"notebooks/experiments/{notebook}.py").read_text()
         tiny = {name: value for name, value in TINY.items() if f"\n{name} = " in source}
         plan[notebook] = {"notebook": notebook, "gpu": parameters | tiny}
+    plan["finetune"]["gpu"]["only"] = "Frozen"  # test_experiments.py has the slow variants.
     (tmp_path / "plan.yml").write_text(yaml.safe_dump(plan, sort_keys=False))
     for name in ("IPython", "papermill", "jupytext", "myst_nb", "nbformat"):
         (tmp_path / f"{name}.py").write_text("raise ImportError")

@@ -8,6 +8,7 @@ from PIL import Image
 import cwlib
 from cwlib import datasets, metrics, protocols
 from cwlib.book import ROOT, results
+from cwlib.book.experiments import TOLERANCE, Split
 from cwlib.book.photos import photo
 from cwlib.inference.segmenter import DEFAULT_MODEL
 from cwlib.masks import to_labels
@@ -93,20 +94,20 @@ def test_generated_shapes_are_found(segmenter):
     assert np.mean([metrics.mbo(table) for table in tables]) > 0.75
 
 
-def test_the_shipped_model_still_scores_its_record(segmenter, benchmarks):
+def test_the_shipped_model_still_scores_its_records_probe(segmenter, benchmarks):
     """A change that moves the scores must come with new records, or the book would be stale."""
-    samples = datasets.load("coco", "val", benchmarks)
-    recorded = results.own("default-shipped").query("Method == 'Objects'")
-    recorded = recorded[recorded["Images"] == f"COCO val ({len(samples)})"]
-    if recorded.empty:
-        pytest.skip("the records were made on other images")
+    test = Split("coco", "val", datasets.load("coco", "val", benchmarks))
+    made = [r for r in results.load("default", "discovery") if r["recipe"] == DEFAULT_MODEL.name]
+    if len(test.samples) != made[0]["test"]["images"]:
+        pytest.skip("the record was made on other images")
 
     def predict(case):
-        return {"": segmenter.from_features(case.image, case.features, case.attention).objects}
+        result = segmenter.from_features(case.image, case.features, case.attention)
+        return {"Objects": result.objects, "Regions": result.regions}
 
-    scores = protocols.evaluate(predict, samples, segmenter.backbone, 448, attention=True)[""]
-    for name in ("mBO-i", "mIoU", "masks"):
-        assert scores[name] == pytest.approx(recorded[name].item(), abs=0.3)
+    scores = protocols.evaluate(predict, test.probed, segmenter.backbone, 448, attention=True)
+    for name in "Objects", "Regions":
+        assert scores[name] == pytest.approx(made[0]["probe"]["scores"][name], abs=TOLERANCE)
 
 
 def test_a_batch_gets_the_slot_of_each_pixel(segmenter, scenes):

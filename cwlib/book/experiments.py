@@ -73,6 +73,11 @@ class Split:
         counted = {"images": len(self.samples), "digest": digest.hexdigest()[:16]}
         return {"dataset": self.dataset, "split": self.split, **counted}
 
+    @property
+    def probed(self) -> Sequence[Sample]:
+        """The few images that a record's probe scores."""
+        return self.samples[:: len(self.samples) // PROBED_IMAGES or 1][:PROBED_IMAGES]
+
     def tested(self, task: str) -> dict[str, Any]:
         """The description, with a digest of the labels that a task is scored against."""
         if task in ("saliency", "detection") and self.boxes:
@@ -255,9 +260,8 @@ def measure(
 
     twins = [experiment.rehearsal[0] for experiment in experiments]
     distinct = {(twin.recipe, twin.name, twin.settings): twin for twin in twins}
-    few = test.samples[:: len(test.samples) // PROBED_IMAGES or 1][:PROBED_IMAGES]
     with distributed.alone():
-        probed = dict(zip(distinct, scores(list(distinct.values()), few), strict=True))
+        probed = dict(zip(distinct, scores(list(distinct.values()), test.probed), strict=True))
     jobs = [
         (experiment, experiment.path(task, test, protocol), probed[t.recipe, t.name, t.settings])
         for experiment, t in zip(experiments, twins, strict=True)

@@ -45,7 +45,8 @@ def located(boxes: np.ndarray, box: Box) -> bool:
     """CorLoc's test: whether ``box`` has an IoU of 0.5 or more with any of (M, 4) ``boxes``."""
     if box is None:
         return False
-    sides = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
-    both = sides.clip(0).prod(axis=1)
+    # In one expression, these overloads take mypy minutes to resolve.
+    start, end = np.maximum(boxes[:, :2], box[:2]), np.minimum(boxes[:, 2:], box[2:])
+    both = (end - start).clip(0).prod(axis=1)
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) + (box[2] - box[0]) * (box[3] - box[1])
     return bool((2 * both >= areas - both).any())
