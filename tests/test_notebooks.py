@@ -13,8 +13,8 @@ import yaml
 from bs4 import BeautifulSoup
 from nbconvert import HTMLExporter
 
-from cwlib import __version__, records
-from cwlib.book import ROOT, display, readme
+from cwlib import CwlibError, __version__, records
+from cwlib.book import ROOT, check_parameters, display, readme
 from cwlib.book.guides import guide
 from cwlib.book.notebooks import stored
 
@@ -92,6 +92,15 @@ def test_nbval_fails_when_the_librarys_temperature_changes(tmp_path):
     assert done.returncode == 1
     assert "Cell outputs differ" in done.stdout
     assert "Cell execution caused an exception" not in done.stdout
+
+
+def test_a_corrected_cell_needs_no_new_kernel():
+    history = ["", "slots = = 4", "slots = 4"]
+    for _ in range(2):
+        history.append("# Parameters\nslot = 3")
+        with pytest.raises(CwlibError, match=r"no parameter 'slot'; it has slots\.$"):
+            check_parameters(history)
+    check_parameters([*history, "# Parameters\nslots = 3"])
 
 
 def test_text_in_tables_stays_text():

@@ -29,7 +29,11 @@ def exit_with(main: Callable[[], int]) -> NoReturn:
 
 def assigned(source: str) -> set[str]:
     """The names that a cell's top-level statements assign."""
-    statements = (each for each in ast.parse(source).body if isinstance(each, ast.Assign))
+    try:
+        body = ast.parse(source).body
+    except SyntaxError:  # A mistyped cell stays in IPython's history, though it never ran.
+        return set()
+    statements = (each for each in body if isinstance(each, ast.Assign))
     return {t.id for each in statements for t in each.targets if isinstance(t, ast.Name)}
 
 
@@ -40,11 +44,12 @@ def check_parameters(history: Sequence[str]) -> None:
         history: IPython's ``In``, the source of each cell that has run.
     """
     declared: set[str] = set()
+    fault = None
     for source in history:
-        names = assigned(source)
-        if source.startswith("# Parameters\n") and (unknown := sorted(names - declared)):
-            raise CwlibError(
-                f"This notebook has no parameter {unknown[0]!r}; "
-                f"it has {', '.join(sorted(declared))}."
-            )
-        declared |= names
+        if not source.startswith("# Parameters\n"):
+            declared |= assigned(source)
+        else:  # Only the last counts, since a reader may have corrected the cell and run it again.
+            unknown, known = sorted(assigned(source) - declared), ", ".join(sorted(declared))
+            fault = unknown and f"This notebook has no parameter {unknown[0]!r}; it has {known}."
+    if fault:
+        raise CwlibError(fault)
