@@ -29,17 +29,17 @@ OUT_OF_VIEW = """all => all.filter(table => table.offsetWidth).filter(table => {
 
 
 @pytest.fixture(scope="module")
-def browser():
+def phone():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        yield browser.new_context(
+            viewport={"width": 390, "height": 800}, offline=True, has_touch=True
+        )
 
 
 @pytest.fixture
-def page(browser):
-    page, faults = (
-        browser.new_page(viewport={"width": 390, "height": 800}, offline=True, has_touch=True),
-        [],
-    )
+def page(phone):
+    page, faults = phone.new_page(), []
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("requestfailed", lambda request: faults.append(request.url))
     yield page
