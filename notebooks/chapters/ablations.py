@@ -3,7 +3,7 @@
 #
 # The paper's Table 3 has its own settings ahead of every alternative. Do they come out ahead for us?
 #
-# **Mostly on VOC, and not on COCO,** under the authors' protocol. One of the two walks does nearly all the work. No change to the head or its loss moves the mean
+# **Mostly on VOC, and not on COCO,** under the authors' protocol. One of the two walks does nearly all the work. No variant moves the mean
 # FG-ARI as far as the full model's best seed is from its worst.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
@@ -24,8 +24,8 @@ order = {name: place for place, name in enumerate(claimed["Method"])}
 # ## One change at a time
 #
 # [The ablation experiment](../experiments/ablation.ipynb) changes one setting of the released recipe in each run. Ours see 80,000 views each, with a
-# shortened warm-up, which is about where [the long run](discovery.ipynb) peaks. Only the variants below are on record;
-# [the status page](../status.ipynb) counts the rest. In place of MoCo v3, MAE and MSN, the book's runs name four other backbones.
+# shortened warm-up, which is about where [the long run](discovery.ipynb) peaks.
+# In place of MoCo v3, MAE and MSN, the book's runs name four other backbones.
 # *P-W-P* is the [walk](walks.ipynb) from parts to the whole and back, and *W-P-W* the other.
 
 # %% tags=["remove-input"]
@@ -49,9 +49,8 @@ if protocol == "authors":
     assert ahead["COCO"].sum() > behind["COCO"].gt(0).sum()
     assert (voc.loc["P-W-P only"] > full).sum() == 2
     backbones = behind.filter(like="Backbone", axis=0)
-    assert behind.drop(backbones.index).abs().max(axis=None) < full.max() - full.min()
-    assert list(voc.index[voc.isna().any(axis=1)]) == ["Backbone DINOv2 B/14"]
-    assert voc.loc["Backbone DINOv2 B/14"].count() == 2
+    assert behind.abs().max(axis=None) < full.max() - full.min()
+    assert voc.count(axis=1).eq(3).all()
     assert voc.loc["Temperature 0.07"].max() < full.min()
     assert voc.loc["Temperature 0.3"].between(full.min(), full.max()).all()
     assert (voc.loc["Temperature 1"] < full).all()
@@ -64,7 +63,7 @@ if protocol == "authors":
     plain, registers = (voc.loc[f"Backbone DINOv2 S/14{end}"] for end in ("", " with registers"))
     assert (registers > plain).all()
     assert list(backbones.index[backbones["COCO"] < 0]) == [registers.name]
-    assert list(backbones.index[backbones["COCO"].isna()]) == ["Backbone DINOv2 B/14"]
+    assert backbones.notna().all(axis=None)
 names = pd.Index(sorted(shown["Variant"].unique(), key=lambda name: order.get(name, 99)))
 fig, axes = display.chart(0.24 * len(names) + 1.2, ncols=2, sharey=True)
 for axis, metric in zip(
@@ -90,7 +89,7 @@ display.figure(
 # P-W-P alone is about as good as both walks, and better in two seeds of three. W-P-W alone is behind it in
 # every seed. The paper has W-P-W ahead of P-W-P, and both together ahead of either.
 #
-# The rest is in FG-ARI under the authors' protocol. VOC has three seeds, and two of DINOv2 B/14. COCO has one, so its results are hints.
+# The rest is in FG-ARI under the authors' protocol. VOC has three seeds. COCO has one, so its results are hints.
 #
 # - **Temperature.** On VOC, every seed of 0.07 is behind the full model's worst, 1 is behind seed for seed, and 0.3 is within
 #   the full model's range. On COCO, 0.3 and 1 hurt, as in the paper, and 0.07 does not.
@@ -98,7 +97,7 @@ display.figure(
 # - **Threshold.** It moves the mean by less than two points, where the paper reports three to ten.
 # - **Reconstruction.** Rebuilding the pixels as well moves VOC's mean by less than a point, as in the paper.
 # - **Backbone.** On VOC, DINO S/16 has the best mean. Registers help DINOv2 S/14 in every seed. A larger backbone does
-#   not help at this budget, and DINOv2 B/14 is last of all the variants. On COCO, where B/14 has not run, only DINOv2 S/14 with registers is ahead of DINO S/16.
+#   not help there at this budget, and DINOv2 B/14 is last of all the variants. On COCO, only DINOv2 S/14 with registers is ahead of DINO S/16.
 #
 # The order is fragile: under the standard protocol, the same models on VOC put a slot count, a threshold and a backbone ahead of the full model.
 #
