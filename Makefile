@@ -35,6 +35,8 @@ html: $(INSTALLED)
 	rm -rf _build
 	jupyter-book build . $(STRICT)
 
+# The tests start many processes, which fault in their memory much sooner in huge pages.
+test: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1
 test: lint html ## Lint, types, pytest and nbval
 	OMP_NUM_THREADS=1 pytest -n logical --maxprocesses 4 --dist loadgroup
 

@@ -44,6 +44,13 @@ default:
 default-shipped:
   notebook: default
   book: {model: cwlib/inference/default.safetensors, tests: "coco:val@100", protocols: standard, precision: float32}
+objects:
+  notebook: default
+  book: {<<: *voc, recipe: objects, tests: "voc:val@217 coco:val@100"}
+  paper: {<<: *all-voc, recipe: objects, tests: "voc:val@1449 coco:val@5000"}
+objects-start:
+  notebook: default
+  book: {<<: *voc, recipe: objects, tests: "voc:val@217 coco:val@100", protocols: standard, steps: 1, seeds: 1}
 ladder:
   notebook: ladder
   book: *voc

@@ -76,9 +76,14 @@ def regions(masks: Tensor, up: Tensor, parts: Tensor, merge: float) -> Tensor:
     used, index = (masks @ up.T).argmax(dim=1).unique(return_inverse=True)
     patches = _members(index, up) @ masks
     means = normalize(patches @ parts, dim=-1)
-    groups = _members(_cut(linked(means @ means.T), merge), up)
+    groups = _members(alike(means, merge), up)
     largest = (groups * patches.sum(dim=1)).argmax(dim=1)
     return used[largest[groups.argmax(dim=0)[index]]]
+
+
+def alike(vectors: Tensor, merge: float) -> np.ndarray:
+    """(M,) labels that join (M, D) unit vectors within a cosine distance, by average linkage."""
+    return _cut(linked(vectors @ vectors.T), merge)
 
 
 def coarse_groups(overlap: Tensor) -> np.ndarray:

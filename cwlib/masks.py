@@ -69,16 +69,17 @@ def _scaled(image: Image.Image, scale: float) -> Image.Image:
     return image.resize((width, height), Image.Resampling.BOX)
 
 
-def refine(masks: Tensor, image: Image.Image, near: bool = False) -> Tensor:
+def refine(masks: Tensor, image: Image.Image, near: bool = False, detail: int = 1) -> Tensor:
     """Move the edges of (K, h, w) soft masks onto those of the image that the grid covers.
 
     Each pixel repeatedly takes the mean of its neighbours' masks, weighted by likeness of colour,
     after Araslanov and Roth (2020). Edges travel far at coarse levels, where that is cheap, and
     finer levels only sharpen them. The result has the image's size, up to ``MAX_REFINED`` pixels.
     ``near`` skips the coarsest level, which wears thin parts off masks that are nearly right.
+    ``detail`` is the masks' cells along a patch.
     """
     image = guide(image)
-    scale = 2.5 * math.sqrt(masks[0].numel() / (image.width * image.height))
+    scale = 2.5 * math.sqrt(masks[0].numel() / (image.width * image.height)) / detail
     levels: list[tuple[float, tuple[tuple[int, ...], int]]]
     levels = [(scale, COARSE), (2 * scale, MIDDLE)]
     while 3 * levels[-1][0] < 1:

@@ -7,6 +7,7 @@ from cwlib.baselines.dinosaur import Dinosaur, DinosaurMlp
 from cwlib.baselines.slate import BoQsa, Slate
 from cwlib.cyclic_walks import CyclicWalks
 from cwlib.errors import CwlibError
+from cwlib.objects import ObjectSlots
 from cwlib.peekaboo import Peekaboo
 from cwlib.salient import SalientHead
 from cwlib.settings import Settings
@@ -14,8 +15,9 @@ from cwlib.things import ThingHead
 from cwlib.variants import FineTuned, Reconstructing
 
 _PAPERS: list[Any] = [CyclicWalks, Reconstructing, FineTuned, Peekaboo]
+_OWN = [SalientHead, ThingHead, ObjectSlots]
 _BASELINES = [SlotAutoencoder, Slate, BoQsa, Dinosaur, DinosaurMlp]
-BUILT_IN = {each.name: each for each in (*_PAPERS, *_BASELINES, SalientHead, ThingHead)}
+BUILT_IN = {each.name: each for each in (*_PAPERS, *_BASELINES, *_OWN)}
 
 
 def kind(settings: Settings) -> Any:

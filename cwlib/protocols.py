@@ -22,11 +22,13 @@ class Case:
         features: (h, w, D), from the backbone.
         image: 320 x 320, the same window at the size that is scored.
         attention: (1 + N, N), from the backbone, if it was asked for.
+        keys: (h, w, D), likewise.
     """
 
     features: Tensor
     image: Image.Image
     attention: Tensor | None = None
+    keys: Tensor | None = None
 
 
 Predict = Callable[[Case], Mapping[Any, np.ndarray]]
@@ -44,13 +46,15 @@ def cases(
     protocol: str,
     progress: bool = False,
     attention: bool = False,
+    keys: bool = False,
 ) -> Iterator[tuple[Case, Truth]]:
     """Each image, shown to the backbone at ``size`` pixels, with its truth."""
-    outputs, shown = ["features"] + ["attention"] * attention, view(protocol, backbone.fit(size))
+    outputs = ["features"] + ["attention"] * attention + ["keys"] * keys
+    shown = view(protocol, backbone.fit(size))
     for sample, image, seen in evaluation.shown(samples, backbone, shown, outputs, progress):
         window = Image.fromarray(view(protocol).pixels(image))
-        looks = seen["attention"][0] if attention else None
-        yield Case(seen["features"][0], window, looks), truth(sample, protocol, image)
+        case = Case(image=window, **{name: batch[0] for name, batch in seen.items()})
+        yield case, truth(sample, protocol, image)
 
 
 def evaluate(
@@ -61,6 +65,7 @@ def evaluate(
     protocol: str = "standard",
     progress: bool = True,
     attention: bool = False,
+    keys: bool = False,
 ) -> dict[Any, dict[str, float]]:
     """Mean scores of one or more methods.
 
@@ -72,13 +77,14 @@ def evaluate(
         protocol: ``"standard"``, ``"spot"`` or ``"authors"``.
         progress: Show progress bars.
         attention: Give each case the backbone's attention too.
+        keys: And its keys.
 
     Returns:
         For each method, the means of :func:`score`, and the number of images ``scored``.
     """
 
     def rows(own: Sequence[Sample]) -> Iterator[tuple[Any, dict[str, float]]]:
-        for case, known in cases(own, backbone, size, protocol, progress, attention):
+        for case, known in cases(own, backbone, size, protocol, progress, attention, keys):
             for method, labels in predict(case).items():
                 yield method, score(known, labels, protocol)
 

@@ -18,6 +18,8 @@ from cwlib.inference.results import Segmentation
 NEIGHBOURS = 10
 # Objects whose smoothed log salience is lower than this are background.
 BACKGROUND = -0.3
+# The same where objects have scores, whose roots, from this least one, weigh the salience.
+SCORED_BACKGROUND, LEAST_SCORE = -1.0, 0.01
 
 
 def categorise(
@@ -30,7 +32,8 @@ def categorise(
         count: The number of categories, from 2 to 256.
         method: ``"walks"`` links each object to its nearest neighbours in the collection, spreads
             salience along the links to find the background (category 0), and clusters the rest
-            spectrally. ``"kmeans"`` is the paper's appendix A3.2, which has no background.
+            spectrally. Where objects have scores, those weigh the salience. ``"kmeans"`` is the
+            paper's appendix A3.2, which has no background.
         seed: For k-means.
     """
     for result in results if isinstance(results, Sequence) else [None]:
@@ -46,7 +49,7 @@ def categorise(
     if method == "kmeans":
         category = _kmeans(features, count, seed)
     else:
-        salient = _salient(features, np.concatenate([result.salience for result in results]))
+        salient = _salient(features, results)
         category = np.zeros(len(features), int)
         category[salient] = 1 + _spectral(features[salient], count - 1, seed)
     tables = np.split(category.astype(np.uint8), np.cumsum([len(r) for r in results])[:-1])
@@ -70,13 +73,23 @@ def _links(features: np.ndarray, neighbours: int) -> sparse.csr_matrix:
     return (nearest + nearest.T) / 2
 
 
-def _salient(features: np.ndarray, salience: np.ndarray) -> np.ndarray:
+def _salient(features: np.ndarray, results: Sequence[Segmentation]) -> np.ndarray:
+    salience = np.concatenate([result.salience for result in results])
+    scored = [result.scores for result in results if result.scores is not None]
+    if len(scored) < len(results):
+        return _spread(features, salience) > BACKGROUND
+    scores = np.concatenate(scored)
+    smooth = _spread(features, salience * np.sqrt(scores.clip(LEAST_SCORE)))
+    return (smooth > SCORED_BACKGROUND) & (scores > 0)
+
+
+def _spread(features: np.ndarray, salience: np.ndarray) -> np.ndarray:
     # In a small collection even the nearest objects are unrelated, so fewer of them count.
     step = normalize(_links(features, 1 + len(features) // 50), "l1")
     smooth = own = np.log(salience + 1e-6)
     for _ in range(10):
         smooth = 0.2 * own + 0.8 * (step @ smooth)
-    return smooth > BACKGROUND
+    return smooth
 
 
 def _spectral(features: np.ndarray, count: int, seed: int) -> np.ndarray:

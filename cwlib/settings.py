@@ -13,7 +13,7 @@ from cwlib.errors import CwlibError, expect
 MAX_OBJECTS = 255
 _WALKS, _TOKENS = "walks walks+pixels walks+backbone", "slate bo-qsa"
 _SLOTS = f"{_WALKS} {_TOKENS} slot-attention dinosaur dinosaur-mlp"
-METHODS = (*_SLOTS.split(), "peekaboo", "foreground", "things")
+METHODS = (*_SLOTS.split(), "peekaboo", "foreground", "things", "objects")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Settings:
             ``"centre"``, or the ``"whole"`` image squashed to a square.
         flip: Mirror half of the training views.
         views: Random views of each image, computed once and cached. With 0, every step runs the
-            backbone on fresh views, as the paper does. For ``things``, the views are collages.
+            backbone on fresh views, as the paper does. For ``things`` and ``objects``, the views
+            are collages.
         patches: Patches drawn from each view in a step; 0 takes all.
         centre: Subtract the training mean at each patch position from the features.
         slots: The number of slots, :math:`K`.
@@ -64,7 +65,8 @@ class Settings:
         clip: Scale the gradient so that its largest entry, or its norm, is at most 1.
         seed: Decides the initial weights, the order of the views and every random draw.
         split: Groups of patches whose walks differ by more than this, from 0 to 1, are separate
-            objects; lower gives more. With 0, each slot is one object, as in the paper.
+            objects; lower gives more. With 0, each slot is one object, as in the paper. In
+            ``objects``, an object's score times its salience must be more than this.
         merge: Regions whose mean features are within this cosine distance become one.
         refine: Move the masks' edges onto the photograph's.
         holes: What PEEKABOO hides: ``"heavy"`` or ``"light"`` generated holes, those in a folder
@@ -147,6 +149,8 @@ class Settings:
             object.__setattr__(self, field.name, value)
         if not self.size and self.method != "peekaboo" and self.own is None:
             raise CwlibError("size must be more than 0, not 0.")
+        if self.method == "objects" and self.slots < 2:
+            raise CwlibError("slots must be 2 or more, since one is the background.")
         if self.ema >= 1:
             raise CwlibError(f"ema must be less than 1, not {self.ema}.")
         if self.alpha == self.beta == 0:
@@ -203,12 +207,13 @@ class Settings:
 FIELDS = [field for field in dataclasses.fields(Settings) if field.name not in ("own", "kind")]
 # Settings, and the only methods that read them.
 _READERS = {
-    "crop flip slots iterations initial_slots initial_weights": _SLOTS,
+    "crop flip initial_slots initial_weights": _SLOTS,
+    "slots iterations": f"{_SLOTS} objects",
     "project temperature target_temperature threshold position_target alpha beta average": _WALKS,
-    "split merge": _WALKS,
-    "refine": f"{_WALKS} peekaboo foreground",
+    "split merge": f"{_WALKS} objects",
+    "refine": f"{_WALKS} peekaboo foreground objects",
     "colours": f"{_WALKS} dinosaur dinosaur-mlp peekaboo foreground",
-    "centre": "walks walks+pixels dinosaur dinosaur-mlp",
+    "centre": "walks walks+pixels dinosaur dinosaur-mlp objects",
     "patches": f"{_WALKS} dinosaur-mlp",
     "holes consistency": "peekaboo",
     "seed_steps": "peekaboo foreground",
@@ -334,6 +339,18 @@ FOREGROUND = Settings(
 
 THINGS = FOREGROUND.replace(method="things").replace(steps=2000, weight_decay=0.05, clip="norm")
 
+OBJECTS = THINGS.replace(
+    method="objects",
+    size=392,
+    train_size=336,
+    centre=True,
+    slots=16,
+    iterations=2,
+    steps=500,
+    split=0.02,
+    merge=0.2,
+)
+
 
 def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Settings:
     """A named recipe, with any changes.
@@ -342,9 +359,9 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
         recipe: ``"default"`` is cwlib's own, the same for every dataset. ``"paper"`` follows the
             authors' released code. ``"as-written"`` follows the paper's text where that differs.
             ``"peekaboo"`` and ``"found"`` are those methods as released, and ``"foreground"`` is
-            cwlib's own for the salient object, as ``"things"`` is for ranked masks. The baselines
-            are ``"slot-attention"``, ``"slate"``, ``"bo-qsa"``, ``"dinosaur"`` (with its
-            transformer) and ``"dinosaur-mlp"``.
+            cwlib's own for the salient object, as ``"things"`` is for ranked masks. ``"objects"``
+            teaches slots to find objects. The baselines are ``"slot-attention"``, ``"slate"``,
+            ``"bo-qsa"``, ``"dinosaur"`` (with its transformer) and ``"dinosaur-mlp"``.
         dataset: Selects the authors' slots and loss weights. Generated scenes and folders, which
             they did not use, take those of VOC.
         **changes: Fields of :class:`Settings`.
@@ -353,7 +370,7 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
     expect("dataset", dataset, str, "the name of a dataset")
     found = PEEKABOO.replace(holes="none", seed_steps=100)
     fixed = {"default": DEFAULT, "foreground": FOREGROUND, "peekaboo": PEEKABOO, "found": found}
-    fixed["things"] = THINGS
+    fixed |= {"things": THINGS, "objects": OBJECTS}
     name = "voc" if dataset in ("scenes", "folder") or recipe in fixed else dataset
     if name not in PAPER:
         raise CwlibError(f"There is no preset for {dataset!r}; there are {', '.join(PAPER)}.")

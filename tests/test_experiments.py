@@ -9,7 +9,7 @@ from jupyter_client import AsyncKernelManager
 from jupyter_core.utils import run_sync
 
 from cwlib import CyclicWalks, benchmark, records
-from cwlib.book import results, run
+from cwlib.book import assigned, results, run
 
 TINY = {"backbone": "vit_small_patch16_224.dino", "size": 32, "views": 1, "steps": 2}
 TINY |= {"batch_size": 2, "seeds": 1}
@@ -32,9 +32,10 @@ def execute(kernel, tmp_path):
     def execute(name, **parameters):
         parameters |= {"records": str(tmp_path / "records"), "device": "cpu"}
         notebook = nbformat.read(run.source(name), 4)
-        notebook.cells.insert(0, nbformat.v4.new_code_cell(reset))
-        if "dataset" in papermill.inspect_notebook(run.source(name)):
+        (declared,) = (c for c in notebook.cells if "parameters" in c.metadata.get("tags", ()))
+        if "dataset" in assigned(declared.source):
             parameters["dataset"] = "scenes"
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(reset))
         papermill.execute_notebook(notebook, None, parameters, progress_bar=False, km=kernel)
         return [records.read(path) for path in sorted(tmp_path.glob(f"records/{name}/*.json"))]
 
@@ -84,8 +85,10 @@ def test_a_repeat_in_another_precision_is_set_beside_its_run_and_is_no_new_seed(
     ]
 
 
-def test_the_default_experiment(execute, tmp_path):
+@pytest.mark.parametrize("recipe", ["default", "objects"])
+def test_the_default_experiment(execute, tmp_path, recipe):
     options = {"tests": "scenes:val", "seeds": 1, "steps": 2, "model_file": "new.safetensors"}
+    options |= {"recipe": recipe, "train_on": "scenes:val", "protocols": "standard"}
     *_, discovery, semantic, _ = execute(
         "default", changes={"size": 84, "train_size": 42}, **options
     )

@@ -11,8 +11,8 @@ from cwlib.book import ROOT
 # A module imports only from its own line's package, or from a name before its own.
 ORDER = """
 errors settings runtime images datasets metrics scoring slots walks masks grouping bilateral fast
-backbone records method slot_method cyclic_walks salient things baselines variants peekaboo methods
-training evaluation protocols saliency inference semantic cli benchmark book
+backbone records method slot_method cyclic_walks salient things objects baselines variants peekaboo
+methods training evaluation protocols saliency inference semantic cli benchmark book
 """.split()  # noqa: SIM905
 # Method.load reads any of cwlib's own models, which all derive from Method.
 UPWARD = {("method", "methods")}

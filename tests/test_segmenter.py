@@ -97,9 +97,15 @@ def test_generated_shapes_are_found(segmenter):
 def test_the_shipped_model_still_scores_its_records_probe(segmenter, benchmarks):
     """A change that moves the scores must come with new records, or the book would be stale."""
     test = Split("coco", "val", datasets.load("coco", "val", benchmarks))
-    made = [r for r in results.load("default", "discovery") if r["recipe"] == DEFAULT_MODEL.name]
-    if len(test.samples) != made[0]["test"]["images"]:
+    (tested,) = set(results.own("default-shipped")["test"])
+    if tested != f"coco {test.description['digest']}":
         pytest.skip("the record was made on other images")
+    (made,) = (
+        record
+        for record in results.load("default", "discovery")
+        if (record["recipe"], record["protocol"]) == (DEFAULT_MODEL.name, "standard")
+        and record["test"]["digest"] == test.description["digest"]
+    )
 
     def predict(case):
         result = segmenter.from_features(case.image, case.features, case.attention)
@@ -107,7 +113,7 @@ def test_the_shipped_model_still_scores_its_records_probe(segmenter, benchmarks)
 
     scores = protocols.evaluate(predict, test.probed, segmenter.backbone, 448, attention=True)
     for name in "Objects", "Regions":
-        assert scores[name] == pytest.approx(made[0]["probe"]["scores"][name], abs=TOLERANCE)
+        assert scores[name] == pytest.approx(made["probe"]["scores"][name], abs=TOLERANCE)
 
 
 def test_a_batch_gets_the_slot_of_each_pixel(segmenter, scenes):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,15 @@ def test_neighbours_outvote_one_unattended_subject():
     found, truths = collection(150)
     found[0].salience[2] = 0.2
     assert metrics.semantic(truths, categorise(found, 4)) == (1, 1)
+
+
+def test_scores_tell_an_attended_background_from_the_subjects():
+    found, truths = collection(60)
+    for result in found:
+        result.salience[:] = 1
+    assert metrics.semantic(truths, categorise(found, 4))[0] < 0.7
+    scored = [replace(result, scores=np.array([0, 0.02, 0.6])) for result in found]
+    assert metrics.semantic(truths, categorise(scored, 4)) == (1, 1)
 
 
 def test_the_papers_method_clusters_backgrounds_too():

@@ -10,10 +10,10 @@ from cwlib import CwlibError, Detector, Things, datasets, metrics, preset, train
 from cwlib.backbone import Backbone
 from cwlib.baselines import maskcut
 from cwlib.book.photos import photo
-from cwlib.inference.detector import own_pieces, rank
 from cwlib.scoring import detection
 from cwlib.scoring.boxes import box
 from cwlib.things import collages, teacher
+from cwlib.things.ranking import own_pieces, rank
 
 
 @pytest.fixture(scope="module")

@@ -44,7 +44,9 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(tiny, scenes, backbone, t
 def test_handing_memory_back_skips_no_step(tiny, scenes, backbone, monkeypatch):
     expected = train(tiny, scenes, backbone).losses
     monkeypatch.setattr(heap, "KEPT_STEPS", 7)
-    assert heap.train(tiny, scenes, backbone).losses == expected
+    seen = []
+    run = heap.train(tiny, scenes, backbone, watch=lambda run: seen.append(len(run.losses)))
+    assert run.losses == expected and seen == [10, 20]
 
 
 def test_a_checkpoint_is_only_used_by_its_own_run(tiny, scenes, backbone, tmp_path):

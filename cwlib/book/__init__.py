@@ -43,13 +43,11 @@ def check_parameters(history: Sequence[str]) -> None:
     Args:
         history: IPython's ``In``, the source of each cell that has run.
     """
-    declared: set[str] = set()
-    fault = None
-    for source in history:
-        if not source.startswith("# Parameters\n"):
-            declared |= assigned(source)
-        else:  # Only the last counts, since a reader may have corrected the cell and run it again.
-            unknown, known = sorted(assigned(source) - declared), ", ".join(sorted(declared))
-            fault = unknown and f"This notebook has no parameter {unknown[0]!r}; it has {known}."
-    if fault:
-        raise CwlibError(fault)
+    injected = [n for n, source in enumerate(history) if source.startswith("# Parameters\n")]
+    if not injected:
+        return
+    last = injected[-1]  # A reader may have corrected the cell and run it again.
+    declared = {name for n in range(last) if n not in injected for name in assigned(history[n])}
+    if unknown := sorted(assigned(history[last]) - declared):
+        known = ", ".join(sorted(declared))
+        raise CwlibError(f"This notebook has no parameter {unknown[0]!r}; it has {known}.")

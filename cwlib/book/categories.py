@@ -30,13 +30,12 @@ def score(
     settings, backbone, truths = experiment.settings, experiment.backbone, []
     segmenters = {model: Segmenter(model, backbone=backbone) for model, _ in models.values()}
     results: dict[Any, list[Any]] = {model: [] for model in segmenters}
-    attention = bool(settings.split)
-    for case, known in protocols.cases(
-        samples, backbone, settings.size, "standard", False, attention
-    ):
+    needs = {"attention": bool(settings.split), "keys": settings.method == "objects"}
+    for case, known in protocols.cases(samples, backbone, settings.size, "standard", **needs):
         truths.append(known.classes.astype("int16"))
         for model, segment in segmenters.items():
-            results[model].append(segment.from_features(case.image, case.features, case.attention))
+            seen = case.image, case.features, case.attention
+            results[model].append(segment.from_features(*seen, keys=case.keys))
 
     scores = {}
     for name, (model, method) in models.items():

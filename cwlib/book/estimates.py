@@ -22,6 +22,7 @@ from cwlib.errors import CwlibError
 from cwlib.images import View, whole
 from cwlib.methods import kind
 from cwlib.settings import Settings
+from cwlib.things.head import OUTPUTS
 
 # A photograph of the usual size stands for all.
 PHOTO = Image.new("RGB", (500, 375))
@@ -116,8 +117,8 @@ def _training(settings: Settings) -> Iterator[tuple[Any, float, float]]:
     vars(model)["settings"], (patch, _, _) = settings, _shape(settings.backbone)
     for view, outputs in model.sources(np.random.default_rng(0), patch):
         yield _entry(settings, view, outputs)
-    if settings.method == "things":  # The teacher sees each photograph first.
-        yield _entry(settings, whole(settings.train_size, patch), ["features", "keys", "attention"])
+    if settings.method in ("things", "objects"):  # The teacher sees each photograph first.
+        yield _entry(settings, whole(round(settings.train_size * model.sharper), patch), OUTPUTS)
     if derived := model.derived((settings.train_size // patch) ** 2):
         yield (settings.backbone, derived.name), 0, derived.size
 
@@ -130,6 +131,7 @@ def _scoring(study: Study, settings: Settings) -> Iterator[tuple[Any, float, flo
         yield source, time, size * (notebook not in ("foreground", "things"))
     else:
         outputs = ["features"] + ["attention"] * settings.refine
+        outputs += ["keys"] * (settings.method == "objects")
         for window in {name == "authors" for name in study.protocols or [""]}:
             yield _entry(settings, View(settings.size, window=224 if window else None), outputs)
 

@@ -34,8 +34,13 @@ def build(source: Path, target: Path) -> None:
             done = papermill.execute_notebook(plain, None, cwd=scratch, progress_bar=False)
         notebook.cells = done.cells
     elif source.stem != "speed":
+        _write(notebook, target)  # The guide makes a dry run of it, which needs any new parameter.
         text, metadata = guide(source.stem), {"tags": ["generated"]}
         notebook.cells.insert(1, nbformat.v4.new_markdown_cell(text, metadata=metadata))
+    _write(notebook, target)
+
+
+def _write(notebook: nbformat.NotebookNode, target: Path) -> None:
     for index, cell in enumerate(notebook.cells):
         cell.id = f"cell-{index}"
         _tidy(cell)
@@ -61,6 +66,8 @@ if __name__ == "__main__":
     add("sources", nargs="*", type=Path, help="default: all in notebooks/")
     add("--into", type=Path, default=ROOT, help="a copy of the checkout to write them in")
     options = parser.parse_args()
-    for path in options.sources or sorted(ROOT.glob("notebooks/**/*.py")):
+    sources = sorted(options.sources or ROOT.glob("notebooks/**/*.py"))
+    # Chapters make dry runs of the experiments.
+    for path in sorted(sources, key=lambda path: path.parent.name != "experiments"):
         print(f"{path.parent.name}/{path.name}", flush=True)
         build(path, stored(path, options.into))

@@ -43,14 +43,17 @@ def train(settings: Settings, samples: Any, backbone: Backbone, **options: Any) 
     """:func:`cwlib.train`, with the memory of a CPU's steps :func:`kept`."""
     with ExitStack() as stack:
         renewed: list[int] = []
+        theirs = options.pop("watch", None)
 
         def watch(run: training.Run) -> None:
             if not renewed or len(run.losses) >= renewed[-1] + KEPT_STEPS:
                 renewed.append(len(run.losses))
                 stack.close()
                 stack.enter_context(kept())
+            if theirs:
+                theirs(run)
 
         on_cpu = backbone.device.type == "cpu"
         return training.train(
-            settings, samples, backbone, watch=watch if on_cpu else None, **options
+            settings, samples, backbone, watch=watch if on_cpu else theirs, **options
         )

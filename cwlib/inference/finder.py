@@ -16,7 +16,6 @@ from cwlib import grouping, peekaboo
 from cwlib.backbone import Backbone
 from cwlib.errors import CwlibError, expect
 from cwlib.images import ImageLike, load_layers, several, whole
-from cwlib.inference.detector import DEFAULT_MODEL, Detector
 from cwlib.inference.results import Foreground, is_blank
 from cwlib.masks import enlarge, largest_box, refine, to_labels
 from cwlib.method import Method
@@ -25,6 +24,8 @@ from cwlib.runtime.devices import Precision, no_autocast
 from cwlib.salient import SHIPPED, SalientHead
 from cwlib.scoring.boxes import solid_box
 from cwlib.things import ThingHead
+from cwlib.things.head import SHIPPED as THINGS
+from cwlib.things.ranking import grow
 
 # The refined mask is averaged and so timid. Its odds are raised to this power.
 SHARPNESS = 4
@@ -65,7 +66,7 @@ class Finder:
         head = _things() if isinstance(model, SalientHead) else None
         names = "backbone", "weights", "final_norm", "colours"
         fits = head and all(getattr(head.settings, n) == getattr(model.settings, n) for n in names)
-        self._detector = Detector(copy.deepcopy(head), backbone=self.backbone) if fits else None
+        self._things = copy.deepcopy(head).to(self.backbone.device) if head and fits else None
 
     @no_autocast()
     def __call__(self, image: ImageLike) -> Any:
@@ -107,9 +108,10 @@ class Finder:
         """:func:`grouping.main_object`, mended with the best thing that grows from the mask."""
         logits, main = grouping.main_object(raw, groups)
         inside = (raw > 0).flatten().nonzero()[:, 0]
-        if not (self._detector and len(inside)):
+        if not (self._things and len(inside)):
             return logits, main
-        grown, scores, *_ = self._detector.grow(image, seen, inside[:: -(-len(inside) // SEEDS)])
+        seeds = inside[:: -(-len(inside) // SEEDS)]
+        grown, scores, *_ = grow(self._things, image, seen, seeds, self.backbone.dtype)
         shared = ((grown[0] > 0) & (logits > 0)).sum(dim=(1, 2))
         thing, score = grown[0, best := (scores * shared).argmax()], scores[best]
         # A portrait: one thing holds the foreground, and its shoulders run off the bottom.
@@ -132,4 +134,4 @@ class Finder:
 
 @cache
 def _things() -> ThingHead:
-    return ThingHead.load(DEFAULT_MODEL)
+    return ThingHead.load(THINGS)

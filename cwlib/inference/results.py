@@ -88,6 +88,8 @@ class Segmentation:
         slots: (R, D) each region's slot vector.
         features: (M, D) each object's mean feature, of unit length.
         salience: (M,) the class token's attention to each object, where 1 is the image's mean.
+        scores: From a model of the ``objects`` recipe, (M,) how much each object is like a thing,
+            from 0 to 1. Only the background has 0.
     """
 
     image: Image.Image
@@ -96,6 +98,7 @@ class Segmentation:
     slots: np.ndarray
     features: np.ndarray
     salience: np.ndarray
+    scores: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.region_of)

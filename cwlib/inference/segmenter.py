@@ -18,8 +18,12 @@ from cwlib.backbone.vit import Pixels, check_pixels
 from cwlib.cyclic_walks import CyclicWalks
 from cwlib.errors import CwlibError, expect
 from cwlib.images import ImageLike, Whole, load_image, several
+from cwlib.inference import taught
+from cwlib.inference.assembly import assemble
 from cwlib.inference.results import Segmentation
 from cwlib.masks import refine, to_labels
+from cwlib.method import Method
+from cwlib.objects import ObjectSlots, Slots
 from cwlib.runtime.devices import Precision, autocast, no_autocast
 from cwlib.runtime.replay import Replayed
 from cwlib.settings import MAX_OBJECTS
@@ -32,8 +36,8 @@ class Segmenter:
     """A head and its backbone, ready to be called on photographs.
 
     Args:
-        model: A slot method that reads features, or its file. By default, the one that ships
-            with cwlib.
+        model: A slot method that reads features or a head of the ``objects`` recipe, or its file.
+            By default, the one that ships with cwlib.
         device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
         precision: The backbone's: ``"auto"``, ``"float32"`` or ``"bfloat16"``.
         backbone: One that is already loaded. It then decides the device and precision. A model
@@ -42,17 +46,21 @@ class Segmenter:
 
     def __init__(
         self,
-        model: SlotMethod | str | Path | None = None,
+        model: Method | str | Path | None = None,
         *,
         device: str = "auto",
         precision: Precision = "auto",
         backbone: Backbone | nn.Module | None = None,
     ) -> None:
-        expect("model", model, SlotMethod | str | os.PathLike | None, "a slot method or its file")
-        if not isinstance(model, SlotMethod):
-            model = SlotMethod.load(model) if model else CyclicWalks.load(DEFAULT_MODEL)
+        expect("model", model, Method | str | os.PathLike | None, "a slot method or its file")
+        if not isinstance(model, Method):
+            model = Method.load(model) if model else CyclicWalks.load(DEFAULT_MODEL)
+        if not isinstance(model, SlotMethod | ObjectSlots):
+            raise CwlibError(f"A {type(model).__name__} model has no slots.")
         given = Backbone.of(model.settings, backbone, device=device, precision=precision)
-        head, self.backbone = model.frozen(given)
+        head, self.backbone = (
+            model.frozen(given) if isinstance(model, SlotMethod) else (model, given)
+        )
         self.model: Any = head.to(self.backbone.device)
         labels = partial(_slot_labels, self.backbone, self.model)
         self._slot_labels = Replayed(labels, self.backbone.device, model=self.model)
@@ -65,9 +73,11 @@ class Segmenter:
             image: What :func:`~cwlib.images.load_image` takes. A list or a batch gives a list.
             max_objects: The most that an image is divided into.
         """
-        expect("max_objects", max_objects, Integral, "a whole number")
-        if not 1 <= max_objects <= MAX_OBJECTS:
-            raise CwlibError(f"max_objects must be from 1 to {MAX_OBJECTS}, not {max_objects}.")
+        _check(max_objects)
+        if isinstance(self.model, ObjectSlots):
+            images = [load_image(each) for each in (image if several(image) else [image])]
+            found = taught.segment(self.model, self.backbone, images, max_objects)
+            return found if several(image) else found[0]
         if several(image):
             return [self(load_image(each), max_objects) for each in image]
         image = load_image(image)
@@ -82,11 +92,29 @@ class Segmenter:
 
         Takes (B, H, W, 3) uint8 RGB, whose sides are multiples of the patch, and gives (B, H, W)
         int64 on the device. On a GPU, repeated batches of one shape replay a CUDA graph.
+        For a model of the ``objects`` recipe these are the winners of :meth:`slots`, with no graph.
         """
         check_pixels(pixels)
         if isinstance(pixels, np.ndarray):
             pixels = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
+        if isinstance(self.model, ObjectSlots):
+            with torch.no_grad():
+                return _winners(self.slots(pixels).masks, pixels)
         return self._slot_labels(pixels)
+
+    @no_autocast()
+    def slots(self, pixels: Pixels, max_objects: int = MAX_OBJECTS) -> Slots:
+        """An ``objects`` model's soft masks, vectors and scores, as tensors on the device.
+
+        It takes the batch that :meth:`slot_labels` does. Gradients of a loss on any of the three
+        reach the model's weights.
+        """
+        if not isinstance(self.model, ObjectSlots):
+            raise CwlibError("This needs a model of the objects recipe; use model.slots otherwise.")
+        _check(max_objects)
+        seen = self.backbone.look(pixels, taught.OUTPUTS)
+        colours = pixels if isinstance(pixels, Tensor) else torch.from_numpy(pixels.copy())
+        return taught.slots(self.model, self.backbone, seen, colours, max_objects)
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """The backbone's input: the image's shape, with about as many patches as in a square."""
@@ -100,11 +128,18 @@ class Segmenter:
         features: Tensor,
         attention: Tensor | None = None,
         max_objects: int = MAX_OBJECTS,
+        keys: Tensor | None = None,
     ) -> Segmentation:
         """Segment an image from its (h, w, D) features and (1 + N, N) attention.
 
-        Without attention, ``split`` must be 0 and every salience is 1.
+        Without attention, ``split`` must be 0 and every salience is 1. A model of the ``objects``
+        recipe needs the attention, and the (h, w, D) keys too.
         """
+        if isinstance(self.model, ObjectSlots):
+            if attention is None or keys is None:
+                raise CwlibError("A model of the objects recipe needs the attention and the keys.")
+            seen = {"features": features[None], "keys": keys[None], "attention": attention[None]}
+            return taught.finish(self.model, self.backbone, [image], seen, max_objects)[0]
         settings, overlap = self.model.settings, None
         parts = self.model.parts(features[None])
         if type(self.model).masks is CyclicWalks.masks:
@@ -134,29 +169,22 @@ class Segmenter:
 
         masks = masks.unflatten(1, features.shape[:2]).to(features.device)
         labels = to_labels(refine(masks, image) if settings.refine else masks, image.size)
-        areas = np.array(Image.fromarray(labels).histogram()[: len(masks)])
-        kept, object_number = _largest_first(areas)
-        slot = slot_of.numpy()
-        used, region_number = _largest_first(np.bincount(slot, areas))
-        return Segmentation(
-            image=image,
-            objects=object_number[labels],
-            region_of=region_number[slot[kept]],
-            slots=slots[0].cpu().numpy()[used],
-            features=normalize(vectors, dim=-1).numpy()[kept],
-            salience=salience.numpy()[kept],
-        )
+        return assemble(image, labels, slot_of, slots[0], vectors, salience)
 
 
 @torch.no_grad()
-def _slot_labels(backbone: Backbone, model: SlotMethod, pixels: Tensor) -> Tensor:
+def _slot_labels(backbone: Backbone, model: Any, pixels: Tensor) -> Tensor:
     seen = backbone(pixels)
     with autocast(backbone.device, backbone.dtype):
         masks = model.masks(seen)
+    return _winners(masks, pixels)
+
+
+def _winners(masks: Tensor, pixels: Tensor) -> Tensor:
     return interpolate(masks, pixels.shape[1:3], mode="bilinear").max(dim=1).indices
 
 
-def _largest_first(areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The labels that cover any pixel, largest first, and each label's place in that order."""
-    order = np.argsort(-areas, kind="stable")
-    return order[: np.count_nonzero(areas)], order.argsort().astype(np.uint8)
+def _check(max_objects: int) -> None:
+    expect("max_objects", max_objects, Integral, "a whole number")
+    if not 1 <= max_objects <= MAX_OBJECTS:
+        raise CwlibError(f"max_objects must be from 1 to {MAX_OBJECTS}, not {max_objects}.")

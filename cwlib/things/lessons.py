@@ -1,36 +1,40 @@
 """From unlabelled photographs to the collages that the head is trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 from tqdm import tqdm
 
-from cwlib import salient
 from cwlib.backbone import Backbone
 from cwlib.backbone.cache import CachedFeatures
 from cwlib.datasets import Sample
 from cwlib.images import Whole
+from cwlib.method import Method
 from cwlib.runtime import probes
 from cwlib.things.collages import Taught, collage
-from cwlib.things.teacher import teach
-
-OUTPUTS = "features", "keys", "attention"
+from cwlib.things.head import OUTPUTS
 
 
-def lessons(
-    samples: Sequence[Sample], count: int, backbone: Backbone, size: int, progress: bool
+def lessons[H: Method](
+    samples: Sequence[Sample],
+    views: int,
+    backbone: Backbone,
+    size: int,
+    progress: bool,
+    teach: Callable[[Image.Image, Mapping[str, Tensor], H], np.ndarray],
+    head: H,
 ) -> list[Sample]:
-    """So many collages of the samples, which the teacher sees at ``size``. Its work is cached."""
-    head = salient.SalientHead.load(salient.SHIPPED)
+    """``views`` collages for each sample. The work of ``teach``, at ``size``, is cached."""
     Backbone.of(head.settings, backbone)  # The teacher asks this head, which knows one backbone.
     example = Whole(6 * backbone.patch, backbone.patch).pixels(probes.image())
     example = teach(probes.image(), backbone.reference.look(example[None], OUTPUTS), head)
     cache = CachedFeatures(
         backbone, [(sample, Whole(size, backbone.patch)) for sample in samples], progress, OUTPUTS
     )
-    edition, head = cache.edition("taught", example), head.to(backbone.device)
+    edition, head = cache.edition(f"taught-by-{head.name}", example), head.to(backbone.device)
 
     def taught(index: int) -> np.ndarray:
         def compute(_: object) -> np.ndarray:
@@ -52,4 +56,5 @@ def lessons(
 
         return collage(draw, rng)
 
+    count = len(samples) * max(views, 1)
     return [Sample(f"collage {number}", partial(make, number)) for number in range(count)]

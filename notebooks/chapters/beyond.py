@@ -18,7 +18,7 @@ import pandas as pd
 import torch
 
 from cwlib import Segmenter, grouping, walks
-from cwlib.book import check_parameters, display, results
+from cwlib.book import ROOT, check_parameters, display, results
 from cwlib.book.photos import examples
 from cwlib.images import View
 
@@ -28,8 +28,8 @@ torch.set_grad_enabled(False)
 segmenter = Segmenter(device=device, precision="float32")
 
 
-def gallery(names):
-    found = [segmenter(sample.image()) for sample in examples(names, dataset, data)]
+def gallery(names, segment=segmenter):
+    found = segment([sample.image() for sample in examples(names, dataset, data)])
     rows = [[result.image, result.overlay(result.regions), result.overlay()] for result in found]
     labels = [f"{len(result.slots)} and {len(result)}" for result in found]
     return display.gallery(rows, ["Image", "Regions", "Objects"], labels)
@@ -162,7 +162,7 @@ reported = results.reported_by_score("Discovery").astype({"Masks": int})
 reported = reported.sort_values("Dataset", ascending=False, kind="stable")
 columns = ["mBO-i", "FG-ARI", "mBO-c"]
 others = results.scores("default").query("Method == 'Objects' and not outdated")
-known = results.own("default", "default-shipped")
+known = results.own("default", "default-shipped", "objects", "objects-start")
 others = others[~others["run"].isin(known["run"]) | ~others["test"].isin(known["test"])]
 ours, theirs = (
     few.groupby(["dataset", "Protocol"])[columns].mean(),
@@ -269,8 +269,78 @@ display.figure(
 # A herd of small animals is also often a few masks and not one each, since an object needs several
 # patches of its own.
 #
+# ## Teaching the slots
+#
+# The paper's walk asks a patch to return to one that *looks like* it, so its slots find categories. The `objects`
+# recipe asks it to return to its own *object*, as a teacher sees it. For two pixels $i$ and $j$ of one group $g$, the loss is
+#
+# $$
+# -\log \Big(\epsilon + |g| \sum_k \frac{M_{ik} M_{jk}}{\sum_n M_{nk}} \Big).
+# $$
+#
+# That is P-W-P with a target that spreads evenly over the group, and it needs no matching of slots to groups.
+#
+# 1. **The teacher** is the [things head](things.ipynb), which has seen no label. Its best masks that fit together are the groups,
+#    and the rest is one background. It sees 448 pixels, and the slots train on collages of 336.
+# 2. **Slots start from seeds.** A copy of that head, which goes on learning from the groups, proposes 15 slots. One more is the background.
+# 3. **They compete** for the patches in two rounds, and draw their own edges at a quarter of a patch. Each learns a score.
+# 4. **W-P-W merges them.** Two slots that share an object cost nothing in the loss, and the walk then goes between them.
+#    A slot whose score times its salience is below `split` drops out.
+#
+# All of that runs on the device, on a batch, and [`Segmenter.slots`](#cwlib.Segmenter.slots) gives masks and vectors that carry gradients.
+# Edges are then refined, and objects with like features form the regions. The default model is still the one above; in a checkout,
+# `cwlib.Segmenter("book/models/objects.safetensors")` is this one.
+
+# %% tags=["remove-input"]
+taught = Segmenter(ROOT / "book/models/objects.safetensors", backbone=segmenter.backbone)
+display.figure(
+    gallery("astronaut coffee chelsea", taught),
+    "Three photographs, each beside the regions and objects of the taught slots.",
+    "The taught slots' regions and objects, with their counts on the left.",
+)
+
+# %% tags=["remove-cell"]
+runs = {"default": "Default", "objects-start": "One step", "objects": "Taught"}
+both, kinds = (
+    pd.concat(results.own(run, task=task).assign(Model=name) for run, name in runs.items())
+    for task in ("discovery", "semantic")
+)
+spot = both.query("Protocol == 'spot' and Model == 'Taught' and Method == 'Few objects'")
+both = both[both["Protocol"] == "standard"]
+rival = both.query("Model == 'Taught' and Method == 'Few objects, k-means'")
+shown = both[~both["Method"].str.contains("k-means")]
+shown = pd.concat([shown, rival.assign(Model="k-means", Method="Few objects")])
+shown = shown.sort_values("Method", key=lambda m: m.str[0].map("OFR".index), kind="stable")
+mean = shown.groupby(["Model", "split", "Method"])[[*columns, "masks"]].mean()
+gain, learned = (
+    (mean.loc["Taught"] - mean.loc[model]).dropna() for model in ("Default", "One step")
+)
+single = mean.xs(("voc:val, one object", "Objects"), level=[1, 2])["masks"]
+assert (gain.loc[["voc:val", "coco:val"], columns] > 0).all(axis=None)
+assert (spot.groupby("dataset")["mBO-i"].mean() > theirs.xs("spot", level=1)["mBO-i"] + 2).all()
+
+# %% tags=["remove-input", "nbval-check-output"]
+for split in ("voc:val", "coco:val"):
+    part = shown[shown["split"] == split]
+    display.table(
+        results.over_seeds(part, ["Method", "Model"], columns),
+        f"**Measured** on {part['Images'].iloc[0]}, standard protocol, DINOv2 ViT-S/14 with registers.",
+    )
+display.say(
+    f"*Taught* is {results.about(spot)}, over {spot['seed'].nunique()} seeds, and k-means has its features and its number of masks. *One step* is one seed of the same recipe after a single step, and so shows what the things head brings. Training adds {learned.loc[('voc:val', 'Objects'), 'mBO-i']:.1f} to the objects' mBO-i on VOC, and {learned.loc[('coco:val', 'Objects'), 'mBO-i']:.1f} on COCO. A VOC picture of one object gets {single['Taught']:.1f} masks, against the default's {single['Default']:.1f}."
+)
+display.table(
+    results.over_seeds(spot.sort_values("Images", ascending=False), ["Images"], columns),
+    "**Measured** for few taught objects under the `spot` protocol. Their mBO-i is ahead of the published scores above, with the same cautions.",
+)
+display.table(
+    results.over_seeds(kinds.query("Method == 'walks'"), ["Model"], ["mIoU", "Pixel accuracy"]),
+    f"**Measured** with `categorise` on {kinds['Images'].iloc[0]}, 21 categories, standard protocol. The slots' scores help to find the background.",
+)
+
+# %% [markdown]
 # ## What we learned
 #
 # Better features and a gentler loss make better slots, but the largest gain needs no training: the
-# backbone's attention knows which patches are one object, and a short walk reads that out. Try it
-# on [your own photographs](photos.ipynb).
+# backbone's attention knows which patches are one object, and a short walk reads that out. Given objects as their
+# target, the paper's own walks then do better still. Try them on [your own photographs](photos.ipynb).

@@ -20,9 +20,9 @@ from cwlib import Detector, Finder
 from cwlib.book import check_parameters, display, results
 from cwlib.book.photos import examples
 from cwlib.images import Whole
-from cwlib.inference.detector import rank
 from cwlib.inference.results import overlay
 from cwlib.things import collages, teacher
+from cwlib.things.ranking import rank, sharpness
 
 check_parameters(In)
 results.include(records)
@@ -101,6 +101,7 @@ display.figure(
 # On a new photograph, a quarter of the patches are seeds, and each mask keeps only the piece round its seed. Then:
 
 # %% tags=["remove-input"]
+display.source(sharpness)
 display.source(rank)
 
 # %% [markdown]

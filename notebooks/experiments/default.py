@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Experiment: the default model
 #
-# Trains the default recipe once for each seed, and scores each model on every test set beside
+# Trains the `default` or the `objects` recipe once for each seed, and scores each model on every test set beside
 # k-means with the same features, refinement and number of masks. With `model_file` set, it also
 # writes the first seed's model, which is how the one in the package was made.
 
@@ -11,6 +11,7 @@ data = None  # the data root; None takes CWLIB_DATA, or ./data
 train_on = "{dataset}:train"  # dataset:split; their labels are not read
 tests = "voc:val coco:val"  # tune on train, and report val
 protocols = "standard spot"
+recipe = "default"  # or objects
 model = None  # score this file, and train nothing; absolute, or from the checkout
 backbone = None  # a timm ViT; None keeps the recipe's value, here and below
 size = None  # side of the images in pixels, in training and scoring
@@ -29,7 +30,9 @@ records = None  # where records go; None is the book's folder
 runs = "runs"  # where checkpoints and models go
 
 # %%
+import zlib
 from functools import partial
+from hashlib import sha256
 
 import numpy as np
 from scipy.ndimage import maximum_filter
@@ -45,7 +48,7 @@ from cwlib.masks import refine, to_labels
 from cwlib.protocols import truth
 
 study = Study("default", globals())
-experiments = study.experiments({"default": study.recipe("default")}, finished=True)
+experiments = study.experiments({recipe: study.recipe(recipe)}, finished=True)
 study.save(experiments[0])
 
 # %% [markdown]
@@ -54,10 +57,19 @@ study.save(experiments[0])
 
 
 # %%
-def predict(most, experiment, case):
+def predict(most, made, experiment, case):
+    # Both protocols and the subsets show the same window, which is segmented once.
+    if (key := (experiment.model, most, sha256(case.image.tobytes()).digest())) not in made:
+        made[key] = {k: zlib.compress(v) for k, v in labelled(most, experiment, case).items()}
+    shape = case.image.size
+    return {k: np.frombuffer(zlib.decompress(v), "B").reshape(shape) for k, v in made[key].items()}
+
+
+def labelled(most, experiment, case):
     segmenter = Segmenter(experiment.model, backbone=experiment.backbone)
-    result = segmenter.from_features(case.image, case.features, case.attention)
-    few = segmenter.from_features(case.image, case.features, case.attention, most)
+    seen = case.image, case.features, case.attention
+    result = segmenter.from_features(*seen, keys=case.keys)
+    few = segmenter.from_features(*seen, most, case.keys)
     labels = {"Objects": result.objects, "Few objects": few.objects, "Regions": result.regions}
 
     parts = experiment.model.parts(case.features[None]).view_as(case.features)
@@ -77,8 +89,10 @@ def predict(most, experiment, case):
 # %%
 def semantic(classes, chosen, samples):
     (experiment,) = chosen
-    plain = CyclicWalks(experiment.settings.replace(split=0), experiment.backbone.width)
-    plain.restore(experiment.model.state_dict())
+    plain = experiment.model
+    if isinstance(plain, CyclicWalks):
+        plain = CyclicWalks(experiment.settings.replace(split=0), experiment.backbone.width)
+        plain.restore(experiment.model.state_dict())
     models = {"walks": (experiment.model, "walks"), "kmeans": (plain, "kmeans")}
     return categories.score(experiment, models, samples, classes)
 
@@ -112,9 +126,10 @@ found, scored = [], [(test, name) for test in study.tests for name in study.prot
 for experiment in experiments:
     if not model:
         experiment.curve()
+    made = {}
     for test, name in [*scored, *((subset, "standard") for subset in subsets)]:
         most = 7 if test.dataset == "coco" else 6
-        found += discover([experiment], test, name, partial(predict, most))
+        found += discover([experiment], test, name, partial(predict, most, made))
     for test in study.tests:
         if classes := categories.CLASSES.get(test.dataset):
             found += measure([experiment], "semantic", test, "standard", partial(semantic, classes))
