@@ -296,7 +296,7 @@ taught = Segmenter(ROOT / "book/models/objects.safetensors", backbone=segmenter.
 display.figure(
     gallery("astronaut coffee chelsea", taught),
     "Three photographs, each beside the regions and objects of the taught slots.",
-    "The taught slots' regions and objects, with their counts on the left.",
+    "The taught slots' regions and objects, with their counts on the left. The saucer shows a failure: what the slots are unsure of comes out ragged.",
 )
 
 # %% tags=["remove-cell"]
@@ -327,7 +327,7 @@ for split in ("voc:val", "coco:val"):
         f"**Measured** on {part['Images'].iloc[0]}, standard protocol, DINOv2 ViT-S/14 with registers.",
     )
 display.say(
-    f"*Taught* is {results.about(spot)}, over {spot['seed'].nunique()} seeds, and k-means has its features and its number of masks. *One step* is one seed of the same recipe after a single step, and so shows what the things head brings. Training adds {learned.loc[('voc:val', 'Objects'), 'mBO-i']:.1f} to the objects' mBO-i on VOC, and {learned.loc[('coco:val', 'Objects'), 'mBO-i']:.1f} on COCO. A VOC picture of one object gets {single['Taught']:.1f} masks, against the default's {single['Default']:.1f}."
+    f"*Taught* covers {spot['seed'].nunique()} seeds ({results.about(spot)}). k-means has its features and its number of masks. *One step* is one seed of the same recipe after a single step, and so shows what the things head brings. Training adds {learned.loc[('voc:val', 'Objects'), 'mBO-i']:.1f} to the objects' mBO-i on VOC, and {learned.loc[('coco:val', 'Objects'), 'mBO-i']:.1f} on COCO. A VOC picture of one object gets {single['Taught']:.1f} masks, against the default's {single['Default']:.1f}."
 )
 display.table(
     results.over_seeds(spot.sort_values("Images", ascending=False), ["Images"], columns),
