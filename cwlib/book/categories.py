@@ -30,7 +30,8 @@ def score(
     settings, backbone, truths = experiment.settings, experiment.backbone, []
     segmenters = {model: Segmenter(model, backbone=backbone) for model, _ in models.values()}
     results: dict[Any, list[Any]] = {model: [] for model in segmenters}
-    needs = {"attention": bool(settings.split), "keys": settings.method == "objects"}
+    taught = settings.method == "objects"
+    needs = {"attention": taught or bool(settings.split), "keys": taught}
     for case, known in protocols.cases(samples, backbone, settings.size, "standard", **needs):
         truths.append(known.classes.astype("int16"))
         for model, segment in segmenters.items():

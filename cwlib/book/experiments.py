@@ -295,8 +295,8 @@ def discover(
 
         backbone, settings = chosen[0].backbone, chosen[0].settings
         options = {"progress": len(samples) > PROBED_IMAGES}
-        options["attention"] = bool(settings.split or settings.refine)
         options["keys"] = settings.method == "objects"
+        options["attention"] = bool(options["keys"] or settings.split or settings.refine)
         return protocols.evaluate(each, samples, backbone, settings.size, protocol, **options)
 
     return measure(experiments, "discovery", test, protocol, evaluate)

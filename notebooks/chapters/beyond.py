@@ -283,7 +283,7 @@ display.figure(
 # 1. **The teacher** is the [things head](things.ipynb), which has seen no label. Its best masks that fit together are the groups,
 #    and the rest is one background. It sees 448 pixels, and the slots train on collages of 336.
 # 2. **Slots start from seeds.** A copy of that head, which goes on learning from the groups, proposes 15 slots. One more is the background.
-# 3. **They compete** for the patches in two rounds, and draw their own edges at a quarter of a patch. Each learns a score.
+# 3. **They compete** for the patches in two rounds, and draw their own edges at a quarter of a patch. Each learns a score. That and the proposals have losses of their own, and the walk's share of the gain below was not measured.
 # 4. **W-P-W merges them.** Two slots that share an object cost nothing in the loss, and the walk then goes between them.
 #    A slot whose score times its salience is below `split` drops out.
 #
@@ -342,5 +342,5 @@ display.table(
 # ## What we learned
 #
 # Better features and a gentler loss make better slots, but the largest gain needs no training: the
-# backbone's attention knows which patches are one object, and a short walk reads that out. Given objects as their
-# target, the paper's own walks then do better still. Try them on [your own photographs](photos.ipynb).
+# backbone's attention knows which patches are one object, and a short walk reads that out. A head that such groups have taught, and
+# slots that walk back to its objects, then do better still. Try them on [your own photographs](photos.ipynb).
