@@ -35,7 +35,9 @@ html: $(INSTALLED)
 	rm -rf _build
 	jupyter-book build . $(STRICT)
 
-# The tests start many processes, which fault in their memory much sooner in huge pages.
+# The tests start many processes, which fault in their memory much sooner in huge pages. Those
+# with two threads share the cores, so a thread must not spin while it waits.
+test: export OMP_WAIT_POLICY := PASSIVE
 test: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1
 test: lint html ## Lint, types, pytest and nbval
 	OMP_NUM_THREADS=1 pytest -n logical --maxprocesses 4 --dist loadgroup
@@ -48,10 +50,11 @@ lint: $(INSTALLED)
 install: $(INSTALLED)
 
 # PySODMetrics caps NumPy and scikit-image below their first releases for Python 3.15.
-# compileall does what pip would, on all cores. Like pip, it passes over files that do not compile.
+# compileall does what pip would, on all cores and without the packages' own tests. Like pip, it
+# passes over files that do not compile.
 $(INSTALLED): pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --no-compile $(PIP_ARGS) --editable ".[test]"
 	$(VENV)/bin/python -m pip install --quiet --no-deps pysodmetrics
-	$(VENV)/bin/python -W ignore -m compileall -qq -j 0 $(VENV)/lib || true
+	$(VENV)/bin/python -W ignore -m compileall -qq -j 0 -x /tests/ $(VENV)/lib || true
 	touch $@

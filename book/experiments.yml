@@ -41,16 +41,25 @@ default:
   notebook: default
   book: {<<: *voc, tests: "voc:val@217 coco:val@100"}
   paper: {<<: *all-voc, tests: "voc:val@1449 coco:val@5000"}
+default-start:
+  notebook: default
+  book: {<<: *voc, tests: "voc:val@217 coco:val@100", protocols: standard, steps: 1, seeds: 1}
 default-shipped:
   notebook: default
-  book: {model: cwlib/inference/default.safetensors, tests: "coco:val@100", protocols: standard, precision: float32}
-objects:
+  book: &file {model: cwlib/inference/default.safetensors, tests: "voc:val@217 scenes:test@100", protocols: standard, precision: float32}
+default-bfloat16: {notebook: default, book: {<<: *file, tests: "voc:val@217", precision: bfloat16}}
+# The views are those that `cwlib train` makes.
+adapt-scenes:
   notebook: default
-  book: {<<: *voc, recipe: objects, tests: "voc:val@217 coco:val@100"}
-  paper: {<<: *all-voc, recipe: objects, tests: "voc:val@1449 coco:val@5000"}
-objects-start:
+  book: {recipe: adapt, train_on: "scenes:train@96", tests: "scenes:test@100", protocols: standard}
+adapt-coco:
   notebook: default
-  book: {<<: *voc, recipe: objects, tests: "voc:val@217 coco:val@100", protocols: standard, steps: 1, seeds: 1}
+  book: {recipe: adapt, train_on: "coco:train@40", tests: "coco:val@100", protocols: standard, views: 3, seeds: 1}
+grouping:
+  notebook: default
+  book: {<<: *voc, recipe: grouping, tests: "voc:val@217 coco:val@100"}
+  paper: {<<: *all-voc, recipe: grouping, tests: "voc:val@1449 coco:val@5000"}
+grouping-model: {notebook: default, book: {<<: *file, model: book/models/grouping.safetensors, tests: "coco:val@100"}}
 ladder:
   notebook: ladder
   book: *voc

@@ -1,6 +1,7 @@
 """Soft masks on the patch grid, to labels and boxes on pixels."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -78,42 +79,46 @@ def refine(masks: Tensor, image: Image.Image, near: bool = False, detail: int = 
     ``near`` skips the coarsest level, which wears thin parts off masks that are nearly right.
     ``detail`` is the masks' cells along a patch.
     """
-    image = guide(image)
-    scale = 2.5 * math.sqrt(masks[0].numel() / (image.width * image.height)) / detail
+    return refine_batch(masks[None], [image], near, detail)[0]
+
+
+def refine_batch(masks: Tensor, images: Sequence[Image.Image], near: bool, detail: int) -> Tensor:
+    """:func:`refine` for (B, K, h, w) masks, of images that have one size."""
+    images = [guide(image) for image in images]
+    scale = 2.5 * math.sqrt(masks[0, 0].numel() / math.prod(images[0].size)) / detail
     levels: list[tuple[float, tuple[tuple[int, ...], int]]]
     levels = [(scale, COARSE), (2 * scale, MIDDLE)]
     while 3 * levels[-1][0] < 1:
         levels.append((2 * levels[-1][0], FINE))
     levels.append((1, FINE))
     # All are sent before any work is, since a copy waits for the work before it.
-    guides = [
-        torch.from_numpy(np.array(_scaled(image, s))).to(masks.device) for s, _ in levels[near:]
-    ]
+    stacks = (np.array([_scaled(image, s) for image in images]) for s, _ in levels[near:])
+    guides = [torch.from_numpy(stack).to(masks.device) for stack in stacks]
     for pixels, (_, (distances, rounds)) in zip(guides, levels[near:], strict=True):
-        colours = pixels.to(masks).permute(2, 0, 1).contiguous() / 255
-        masks = interpolate(masks[None], pixels.shape[:2], mode="bilinear")[0].contiguous()
+        colours = pixels.to(masks).permute(0, 3, 1, 2).contiguous() / 255
+        masks = interpolate(masks, pixels.shape[1:3], mode="bilinear").contiguous()
         masks = average(masks, colours, distances, rounds)
     return masks
 
 
 def average(masks: Tensor, colours: Tensor, distances: tuple[int, ...], rounds: int) -> Tensor:
-    """One level of :func:`refine`, for (K, H, W) masks and (3, H, W) colours from 0 to 1."""
-    count, height, width = masks.shape
+    """One level of :func:`refine`, for (B, K, H, W) masks and (B, 3, H, W) colours up to 1."""
+    batch, count, height, width = masks.shape
     # A strip's ends go wrong by one reach in each round, so it has that many rows to spare.
     spare, result = max(distances) * rounds, torch.empty_like(masks)
-    step = max(8 * spare, STRIP[masks.device.type] // (max(count, 8) * width))
+    step = max(8 * spare, STRIP[masks.device.type] // (batch * max(count, 8) * width))
     for top in range(0, height, step):
         rows = slice(max(0, top - spare), top + step + spare)
         work = _average if masks.is_cpu else _average_gathered
-        strip = work(masks[:, rows], colours[:, rows], distances, rounds)
-        result[:, top : top + step] = strip[:, top - rows.start :][:, :step]
+        strip = work(masks[:, :, rows], colours[:, :, rows], distances, rounds)
+        result[:, :, top : top + step] = strip[:, :, top - rows.start :][:, :, :step]
     return result
 
 
 def _average(masks: Tensor, colours: Tensor, distances: tuple[int, ...], rounds: int) -> Tensor:
-    gap = colours.new_empty(8 * len(distances), *colours.shape[1:])
+    gap = colours.new_empty(8 * len(distances), *colours[:, :1].shape)
     for other, plane in zip(_neighbours(colours, distances), gap, strict=True):
-        torch.sum((other - colours).square_(), dim=0, out=plane)
+        torch.sum((other - colours).square_(), dim=1, keepdim=True, out=plane)
     weights = _weights(gap)
     for _ in range(rounds):
         first, *others = _neighbours(masks, distances)
@@ -127,21 +132,21 @@ def _average_gathered(
     masks: Tensor, colours: Tensor, distances: tuple[int, ...], rounds: int
 ) -> Tensor:
     """:func:`_average` in an eighth of the calls, which are what a GPU waits for."""
-
-    places = torch.arange(colours[0].numel(), device=masks.device).view_as(colours[:1])
+    places = torch.arange(colours[0, 0].numel(), device=masks.device).view_as(colours[:1, :1])
     index = torch.stack(_neighbours(places, distances)).flatten()
 
     def around(maps: Tensor) -> Tensor:
-        return maps.flatten(1).index_select(1, index).view(len(maps), -1, *maps.shape[1:])
+        taken = maps.flatten(2).index_select(2, index)
+        return taken.view(*maps.shape[:2], -1, *maps.shape[2:]).movedim(2, 0)
 
-    weights = _weights(around(colours).sub_(colours[:, None]).square_().sum(dim=0))
+    weights = _weights(around(colours).sub_(colours).square_().sum(dim=2, keepdim=True))
     for _ in range(rounds):
-        masks = around(masks).mul_(weights).sum(dim=1)
+        masks = around(masks).mul_(weights).sum(dim=0)
     return masks
 
 
 def _weights(gap: Tensor) -> Tensor:
-    """Each neighbour's share, from (neighbours, H, W) squared distances in colour."""
+    """Each neighbour's share, from (neighbours, B, 1, H, W) squared distances in colour."""
     # Measured against the local contrast, so that faint and strong edges both hold. The largest
     # exponent is then between -5 and 0, so the softmax needs no shift.
     weights = gap.sqrt_().div_(-0.002 - 0.2 * gap.mean(0)).exp_()
@@ -149,8 +154,8 @@ def _weights(gap: Tensor) -> Tensor:
 
 
 def _neighbours(maps: Tensor, distances: tuple[int, ...]) -> list[Tensor]:
-    """Shifted views of (C, H, W) maps: eight directions at each distance."""
-    reach, (_, height, width) = max(distances), maps.shape
+    """Shifted views of (B, C, H, W) maps: eight directions at each distance."""
+    reach, (*_, height, width) = max(distances), maps.shape
     padded = pad(maps, [reach] * 4, mode="replicate")
     shifts = [(y, x) for d in distances for y in (-d, 0, d) for x in (-d, 0, d) if y or x]
-    return [padded.narrow(1, reach + y, height).narrow(2, reach + x, width) for y, x in shifts]
+    return [padded.narrow(2, reach + y, height).narrow(3, reach + x, width) for y, x in shifts]

@@ -76,9 +76,9 @@ class SalientHead(Method, name="foreground"):
         inside = None if seeding else (self(features, keys) > 0).float()
         if inside is None or ((inside - inside.mean()) * _looks(heads)).sum() <= 0:
             inside = (self.guess(features, heads) > 0).float()
-        mask = interpolate(inside[None, None], guide.shape[:2], mode="bilinear")[0]
-        colours = guide.permute(2, 0, 1).contiguous() / 255
-        return (average(mask, colours, DISTANCES, ROUNDS)[0] > 0.5).float()
+        mask = interpolate(inside[None, None], guide.shape[:2], mode="bilinear")
+        colours = guide.permute(2, 0, 1).contiguous()[None] / 255
+        return (average(mask, colours, DISTANCES, ROUNDS)[0, 0] > 0.5).float()
 
     def loss(self, *inputs: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Cross-entropy with :meth:`target`, for a head that sees only part of its inputs."""

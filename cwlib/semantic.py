@@ -8,18 +8,21 @@ import numpy as np
 from scipy import sparse
 from sklearn.cluster import AgglomerativeClustering, KMeans
 from sklearn.manifold import spectral_embedding
+from sklearn.metrics import pairwise_distances_argmin
 from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import normalize
 from torch import Tensor
 
 from cwlib.errors import CwlibError, expect
-from cwlib.inference.results import Segmentation
+from cwlib.inference.results import Segmentation, paint
 
 NEIGHBOURS = 10
 # Objects whose smoothed log salience is lower than this are background.
 BACKGROUND = -0.3
 # The same where objects have scores, whose roots, from this least one, weigh the salience.
-SCORED_BACKGROUND, LEAST_SCORE = -1.0, 0.01
+SCORED_BACKGROUND, LEAST_SCORE = -1.2, 0.01
+# An object helps to shape the categories if its score times the root of its share is above this.
+CLEAR = 0.02
 
 
 def categorise(
@@ -32,8 +35,9 @@ def categorise(
         count: The number of categories, from 2 to 256.
         method: ``"walks"`` links each object to its nearest neighbours in the collection, spreads
             salience along the links to find the background (category 0), and clusters the rest
-            spectrally. Where objects have scores, those weigh the salience. ``"kmeans"`` is the
-            paper's appendix A3.2, which has no background.
+            spectrally. Where objects have scores, those weigh the salience, and a small or doubtful
+            object takes the category of the nearest clear one. ``"kmeans"`` is the paper's
+            appendix A3.2, which has no background.
         seed: For k-means.
     """
     for result in results if isinstance(results, Sequence) else [None]:
@@ -50,8 +54,13 @@ def categorise(
         category = _kmeans(features, count, seed)
     else:
         salient = _salient(features, results)
+        clear = salient & np.concatenate([_clear(result) for result in results])
+        clear = clear if clear.any() else salient
         category = np.zeros(len(features), int)
-        category[salient] = 1 + _spectral(features[salient], count - 1, seed)
+        category[clear] = 1 + _spectral(features[clear], count - 1, seed)
+        if (rest := salient & ~clear).any():
+            nearest = pairwise_distances_argmin(features[rest], features[clear])
+            category[rest] = category[clear][nearest]
     tables = np.split(category.astype(np.uint8), np.cumsum([len(r) for r in results])[:-1])
     return [table[result.objects] for table, result in zip(tables, results, strict=True)]
 
@@ -81,6 +90,13 @@ def _salient(features: np.ndarray, results: Sequence[Segmentation]) -> np.ndarra
     scores = np.concatenate(scored)
     smooth = _spread(features, salience * np.sqrt(scores.clip(LEAST_SCORE)))
     return (smooth > SCORED_BACKGROUND) & (scores > 0)
+
+
+def _clear(result: Segmentation) -> np.ndarray:
+    if result.scores is None:
+        return np.ones(len(result), bool)
+    areas = np.array(paint(result.objects).histogram()[: len(result)])
+    return result.scores * np.sqrt(areas / areas.sum()) > CLEAR
 
 
 def _spread(features: np.ndarray, salience: np.ndarray) -> np.ndarray:

@@ -78,6 +78,8 @@ class Settings:
         anneal: The steps over which SLATE's tokens harden and BO-QSA's query noise fades.
         backbone_rate: In ``walks+backbone``, the backbone's share of the learning rate.
         ema: In ``walks+backbone``, end with a moving average of the weights that has this decay.
+        adapt: In ``objects``, start from the default model, and train on single photographs with
+            a few of their clearest things pasted in, in place of crowded collages.
         own: For a method of your own, its further settings, which read as attributes too.
         kind: Its class. :meth:`cwlib.method.Method.recipe` sets these two.
     """
@@ -131,6 +133,7 @@ class Settings:
     anneal: int = 30_000
     backbone_rate: float = 1.0
     ema: float = 0.0
+    adapt: bool = False
 
     own: tuple[tuple[str, Any], ...] | None = None
     kind: type | None = dataclasses.field(default=None, compare=False, repr=False)
@@ -151,6 +154,10 @@ class Settings:
             raise CwlibError("size must be more than 0, not 0.")
         if self.method == "objects" and self.slots < 2:
             raise CwlibError("slots must be 2 or more, since one is the background.")
+        if self.adapt and self.iterations != 2:
+            raise CwlibError(
+                "iterations must be 2 with adapt, as in the model that it starts from."
+            )
         if self.ema >= 1:
             raise CwlibError(f"ema must be less than 1, not {self.ema}.")
         if self.alpha == self.beta == 0:
@@ -220,6 +227,7 @@ _READERS = {
     "channels": f"walks+pixels slot-attention {_TOKENS}",
     "anneal": _TOKENS,
     "backbone_rate ema": "walks+backbone",
+    "adapt": "objects",
 }
 _POSITIVE = {"train_size", "slots", "iterations", "temperature", "target_temperature"}
 _POSITIVE |= {"steps", "batch_size", "learning_rate", "half_life", "channels"}
@@ -279,7 +287,7 @@ PAPER = {
     "clevrtex": _MOVI.replace(slots=11),
 }
 
-DEFAULT = Settings(
+GROUPING = Settings(
     backbone="vit_small_patch14_reg4_dinov2.lvd142m",
     final_norm=True,
     size=448,
@@ -321,7 +329,7 @@ PEEKABOO = Settings(
 
 FOREGROUND = Settings(
     method="foreground",
-    backbone=DEFAULT.backbone,
+    backbone=GROUPING.backbone,
     final_norm=True,
     size=448,
     train_size=448,
@@ -339,7 +347,7 @@ FOREGROUND = Settings(
 
 THINGS = FOREGROUND.replace(method="things").replace(steps=2000, weight_decay=0.05, clip="norm")
 
-OBJECTS = THINGS.replace(
+DEFAULT = THINGS.replace(
     method="objects",
     size=392,
     train_size=336,
@@ -351,17 +359,15 @@ OBJECTS = THINGS.replace(
     merge=0.2,
 )
 
+ADAPT = DEFAULT.replace(adapt=True, train_size=392, steps=150, learning_rate=5e-4, warmup=10)
+
 
 def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Settings:
     """A named recipe, with any changes.
 
     Args:
-        recipe: ``"default"`` is cwlib's own, the same for every dataset. ``"paper"`` follows the
-            authors' released code. ``"as-written"`` follows the paper's text where that differs.
-            ``"peekaboo"`` and ``"found"`` are those methods as released, and ``"foreground"`` is
-            cwlib's own for the salient object, as ``"things"`` is for ranked masks. ``"objects"``
-            teaches slots to find objects. The baselines are ``"slot-attention"``, ``"slate"``,
-            ``"bo-qsa"``, ``"dinosaur"`` (with its transformer) and ``"dinosaur-mlp"``.
+        recipe: One of :doc:`/book/recipes`. ``"default"`` made the default model, and ``"adapt"``
+            fits that model to other photographs. ``"paper"`` follows the authors' released code.
         dataset: Selects the authors' slots and loss weights. Generated scenes and folders, which
             they did not use, take those of VOC.
         **changes: Fields of :class:`Settings`.
@@ -370,7 +376,7 @@ def preset(recipe: str = "default", dataset: str = "voc", **changes: Any) -> Set
     expect("dataset", dataset, str, "the name of a dataset")
     found = PEEKABOO.replace(holes="none", seed_steps=100)
     fixed = {"default": DEFAULT, "foreground": FOREGROUND, "peekaboo": PEEKABOO, "found": found}
-    fixed |= {"things": THINGS, "objects": OBJECTS}
+    fixed |= {"things": THINGS, "objects": DEFAULT, "adapt": ADAPT, "grouping": GROUPING}
     name = "voc" if dataset in ("scenes", "folder") or recipe in fixed else dataset
     if name not in PAPER:
         raise CwlibError(f"There is no preset for {dataset!r}; there are {', '.join(PAPER)}.")

@@ -13,6 +13,7 @@ import cwlib
 from cwlib import cli
 from cwlib.book import ROOT
 from cwlib.cli import workers
+from cwlib.runtime.files import cached_files
 from cwlib.scoring.boxes import solid
 
 
@@ -106,13 +107,18 @@ def test_the_process_ends_with_its_status_its_output_and_its_exit_handlers(tmp_p
 
 
 def test_train_then_segment_and_clear_the_cache(photos, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cli.commands, "MIN_VIEWS", 4)
+    monkeypatch.setattr(cli.commands, "ADAPT", cwlib.preset("adapt", train_size=56, batch_size=1))
     model = tmp_path / "models/mine.safetensors"
-    assert run("train", photos, "--out", model, "--steps", 3, "--slots", 3) == 0
+    assert run("train", photos, "--out", model, "--steps", 1, "--slots", 3) == 0
+    said = capsys.readouterr()
+    assert "Trained on 1 of 2 images" in said.out and "--steps takes more" in said.err
     assert list(model.parent.iterdir()) == [model]
-    assert cwlib.CyclicWalks.load(model).settings.slots == 3
+    tuned, shipped = (cwlib.Segmenter(each).model for each in (model, None))
+    moved = (tuned.contests[0].ask[1].weight - shipped.contests[0].ask[1].weight).abs().max()
+    assert tuned.settings.slots == 3 and 0 < moved < 1e-4
     assert run("segment", photos / "sub", "--out", tmp_path / "out", "--model", model) == 0
     assert run("train", photos, "--out", model) == 1
+    np.save(cached_files()[0], np.zeros(10**6, np.uint8))
     capsys.readouterr()
     assert [run("cache"), run("cache", "--clear")] == [0, 0]
     assert [line[:4] for line in capsys.readouterr().out.splitlines()] == ["1 MB", "0 MB"]
@@ -145,8 +151,8 @@ def test_the_installed_package_works_without_the_checkout_or_the_book(photos, tm
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, url]
     subprocess.run(install, check=True, capture_output=True)
 
-    command_line = site / "cwlib/cli/commands.py"
-    command_line.write_text(command_line.read_text().replace("MIN_VIEWS = 256", "MIN_VIEWS = 2"))
+    settings = site / "cwlib/settings.py"
+    settings.write_text(settings.read_text().replace("train_size=392", "train_size=56"))
 
     def imports(*arguments):
         environment = os.environ | {"PYTHONPATH": str(site), "PYTHONVERBOSE": "1"}

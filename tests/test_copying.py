@@ -19,7 +19,7 @@ PAGES += ["book/chapters/photos.ipynb", "book/chapters/own.ipynb", "book/api/tra
 # What installing the library alone does not bring.
 BOOK = "IPython", "matplotlib", "seaborn", "skimage", "papermill", "jupytext", "nbformat"
 # Training is cut short, and nothing else is changed.
-SHORTER = {"steps=300": "steps=3", "cwlib.preset(), ": "cwlib.preset(steps=2, views=1), "}
+SHORTER = {"steps=300": "steps=3", '("adapt"), ': '("adapt", steps=2, train_size=56), '}
 
 
 def visible(path):

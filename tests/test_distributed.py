@@ -41,6 +41,9 @@ def work(folder):
         return {"red": np.array(case.image)[..., 0] / 255}
 
     result["saliency"] = saliency.evaluate(predict, test.samples, backbone, 48)["red"]
+    if distributed.count() > 1:  # As `cwlib train` does.
+        adapt = preset("adapt", train_size=42, steps=2, batch_size=2)
+        result["adapted"] = train(adapt, training.samples[:2]).model.state_dict()
     torch.save(result, folder / f"{distributed.rank()}.pt")
 
 
@@ -58,6 +61,7 @@ def test_two_processes_give_the_gradients_and_scores_of_one(tmp_path):
         assert two["discovery"] == pytest.approx(one["discovery"], abs=0.05)
         assert two["saliency"] == one["saliency"]
         assert (two["discovery"]["scored"], two["views"]) == (5, 10)
+    assert_close(two["adapted"], torch.load(tmp_path / "two/0.pt")["adapted"], rtol=0, atol=0)
 
 
 if __name__ == "__main__":

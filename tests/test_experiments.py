@@ -14,7 +14,7 @@ from cwlib.book import assigned, results, run
 TINY = {"backbone": "vit_small_patch16_224.dino", "size": 32, "views": 1, "steps": 2}
 TINY |= {"batch_size": 2, "seeds": 1}
 NARROW = {"changes": {"channels": 4}}
-ON_SCENES = {**TINY, "train_on": "scenes:val", "tests": "scenes:val"}
+ON_SCENES = {**TINY, "train_on": "scenes:tiny", "tests": "scenes:tiny"}
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +51,12 @@ def test_the_discovery_experiment_records_both_protocols_and_skips_a_rerun(
     execute, tmp_path, backbone
 ):
     options = {"backbone": backbone.name, "size": 48, "views": 1, "slots": 3, "steps": 2, "seed": 7}
-    first = execute("discovery", **options)
+    splits = {"train_on": "scenes:tiny", "tests": "scenes:tiny"}
+    first = execute("discovery", **options, **splits)
     assert [r.get("protocol") for r in first] == ["authors"] * 2 + ["standard"] * 2 + [None]
     assert {name: first[-1]["settings"][name] for name in options} == options
     shutil.rmtree(tmp_path / "runs")
-    assert execute("discovery", **options) == first
+    assert execute("discovery", **options, **splits) == first
     assert not (tmp_path / "runs").exists()
 
     rows = results.named(results.scores("discovery", folder=tmp_path / "records"))
@@ -85,26 +86,28 @@ def test_a_repeat_in_another_precision_is_set_beside_its_run_and_is_no_new_seed(
     ]
 
 
-@pytest.mark.parametrize("recipe", ["default", "objects"])
+@pytest.mark.parametrize("recipe", ["default", "grouping"])
 def test_the_default_experiment(execute, tmp_path, recipe):
-    options = {"tests": "scenes:val", "seeds": 1, "steps": 2, "model_file": "new.safetensors"}
-    options |= {"recipe": recipe, "train_on": "scenes:val", "protocols": "standard"}
-    *_, discovery, semantic, _ = execute(
-        "default", changes={"size": 84, "train_size": 42}, **options
-    )
+    options = {"tests": "scenes:tiny", "seeds": 1, "steps": 2, "model_file": "new.safetensors"}
+    options |= {"recipe": recipe, "train_on": "scenes:tiny"}
+    found = execute("default", changes={"size": 84, "train_size": 42}, **options)
+    spot, *_, discovery, semantic, _ = found
+    assert (spot["protocol"], discovery["protocol"]) == ("spot", "standard")
     assert discovery["scores"]["Few objects"]["masks"] <= 6
     assert semantic["scores"].keys() == {"walks", "kmeans"}
     assert (tmp_path / "new.safetensors").exists()
 
 
 def test_the_ladder_experiment(execute):
-    found = execute("ladder", size=112, steps=1, train_on="scenes:val")
+    found = execute(
+        "ladder", size=112, steps=1, batch_size=2, train_on="scenes:tiny", tests="scenes:tiny"
+    )
     assert sorted(r["recipe"][0] for r in found if "scores" in r) == list("123456789")
 
 
 def test_the_speed_experiment(execute):
-    # One group cannot be made small, since `cwlib train` always computes 256 views, and
-    # test_make_gpu.py runs the next four.
+    # The first only times `cwlib train` and a chapter, which have their own tests.
+    # test_make_gpu.py runs the next four, and the next test the last.
     others = {"interfaces", "speed-ups", "inference", "training", "memory", "things"}
     groups = benchmark.GROUPS.keys() - others
     found = execute("speed", groups=" ".join(groups), size=32, repeats=1, scale=0.01)
@@ -125,7 +128,7 @@ def test_the_peekaboo_experiment(execute):
 
 
 def test_the_foreground_experiment(execute):
-    options = {"train_on": "scenes:val", "tests": "scenes:val", "steps": 2, "seeds": 2}
+    options = {"train_on": "scenes:tiny", "tests": "scenes:tiny", "steps": 2, "seeds": 2}
     found = execute("foreground", changes={"size": 56, "train_size": 56}, **options)
     assert sorted(len(record["scores"]) for record in found if "scores" in record) == [1, 4]
 
@@ -156,7 +159,7 @@ def test_the_comparison_experiment(execute):
 
 
 def test_the_semantic_experiment(execute):
-    (record,) = execute("semantic", **ON_SCENES)
+    (record,) = execute("semantic", **ON_SCENES | {"tests": "scenes:val"})
     accuracy = {name: row["Pixel accuracy"] for name, row in record["scores"].items()}
     assert len(accuracy) == 4
     for name in "Cyclic Walks", "k-means":

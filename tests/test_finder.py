@@ -6,7 +6,7 @@ from PIL import Image
 from cwlib import CwlibError, Finder, datasets, grouping, metrics, preset, saliency, train
 from cwlib.book.photos import photo
 from cwlib.cli import main
-from cwlib.inference.segmenter import DEFAULT_MODEL
+from cwlib.objects.head import SHIPPED
 from cwlib.salient import SalientHead
 
 
@@ -86,7 +86,7 @@ def test_the_box_keeps_the_head_and_a_portrait_its_shoulders(finder):
 
 def test_a_slot_model_is_refused():
     with pytest.raises(CwlibError, match="does not find the foreground"):
-        Finder(DEFAULT_MODEL)
+        Finder(SHIPPED)
 
 
 def test_the_command(tmp_path, capsys):

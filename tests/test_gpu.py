@@ -22,12 +22,13 @@ from cwlib.runtime import distributed, loading
 from cwlib.runtime.devices import SPEED_UPS, choose_dtype
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+GROUPING = Path(__file__).parents[1] / "book/models/grouping.safetensors"
 SMALL = {"backbone": preset().backbone, "final_norm": True, "size": 112, "train_size": 112}
 SMALL |= {"steps": 20, "warmup": 5, "batch_size": 5, "views": 2}
 RECIPES = {
     "paper": preset("paper", **SMALL),
     "fresh views": preset("paper", "movi-c", **SMALL).replace(views=0),
-    "default": preset(**SMALL, patches=23),
+    "grouping": preset("grouping", **SMALL, patches=23),
 }
 
 
@@ -84,7 +85,7 @@ def test_speed_up(name, others, scenes, tmp_path, monkeypatch):
         monkeypatch.setenv("CWLIB_OFF", ",".join(off if on else off | {name}))
         monkeypatch.setenv("CWLIB_CACHE", str(tmp_path / str(on)))
         with patch(target, autospec=True, side_effect=resolve_name(target)) as sign:
-            runs.append(train(RECIPES["default"], scenes))
+            runs.append(train(RECIPES["grouping"], scenes))
         assert sign.called == (name in runs[-1].speed_ups) == on
     if exact:
         assert_same(*runs)
@@ -138,7 +139,7 @@ def test_caches_checkpoints_and_records_know_the_speed_ups(scenes, tmp_path, mon
 
 
 def test_training_follows_float32(gpu, exact, scenes):
-    ours, plain = (train(RECIPES["default"], scenes, frozen).losses for frozen in (gpu, exact))
+    ours, plain = (train(RECIPES["grouping"], scenes, frozen).losses for frozen in (gpu, exact))
     assert ours == pytest.approx(plain, rel=0.03)
     assert ours[-1] < 0.95 * ours[0]
 
@@ -172,6 +173,13 @@ def test_every_other_method_starts_as_in_float32_and_without_a_graph(
     assert train(settings, scenes, gpu).losses == pytest.approx(ours, rel=0.01)
 
 
+@pytest.mark.parametrize("recipe", ["default", "adapt"])
+def test_the_taught_slots_start_training_as_in_float32(recipe, gpu, exact, scenes):
+    settings = preset(recipe, train_size=168, steps=3, batch_size=5)
+    ours, plain = (train(settings, scenes, frozen).losses for frozen in (gpu, exact))
+    assert ours[0] == pytest.approx(plain[0], rel=0.25)  # The teacher's groups differ too.
+
+
 def test_the_fused_backbone_stays_close_to_float32(gpu, exact, scenes):
     pixels = render([(sample, View(448)) for sample in scenes])
     outputs = "features", "keys", "heads", "attention"
@@ -181,7 +189,7 @@ def test_the_fused_backbone_stays_close_to_float32(gpu, exact, scenes):
 
 
 def test_replayed_labels_follow_the_pixels_and_the_model(gpu, exact, scenes):
-    ours, plain = Segmenter(backbone=gpu), Segmenter(backbone=exact)
+    ours, plain = (Segmenter(GROUPING, backbone=frozen) for frozen in (gpu, exact))
     pixels = render([(sample, View(448)) for sample in scenes])
     for turn in range(8):
         if turn == 4:
@@ -199,6 +207,12 @@ def test_the_default_models_agree_with_a_cpu(gpu, scenes):
         assert np.equal(*(getattr(result, output) for result in results)).mean() > 0.9
 
 
+def test_a_batch_of_photographs_gives_what_each_does_alone(exact, scenes):
+    segmenter, images = Segmenter(backbone=exact), [scene.image() for scene in scenes]
+    for image, found in zip(images, segmenter(images), strict=True):
+        assert (found.objects == segmenter(image).objects).mean() > 0.99
+
+
 def test_the_detector_agrees_with_a_cpu(gpu, scenes):
     image = scenes[0].image()
     ours, plain = Detector(backbone=gpu)(image), Detector(device="cpu", precision="float32")(image)
@@ -214,7 +228,7 @@ def work(path):
         torch.distributed.init_process_group("gloo")  # NCCL cannot share one GPU.
     distributed.join()
     backbone = Backbone.of(preset(), device="cuda:0", precision="float32")
-    run = train(RECIPES["default"].replace(patches=0, steps=6), datasets.scenes(5), backbone)
+    run = train(RECIPES["grouping"].replace(patches=0, steps=6), datasets.scenes(5), backbone)
     gradient = parameters_to_vector(parameter.grad for parameter in run.model.parameters())
     torch.save({"losses": run.losses, "gradient": gradient}, f"{path}{distributed.rank()}")
 

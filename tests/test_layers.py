@@ -53,5 +53,5 @@ def test_the_top_level_is_small_and_all_in_order():
 def test_segmenting_imports_no_dataset_and_no_training():
     code = "import sys; from cwlib import Segmenter; Segmenter(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "cwlib.cyclic_walks" in loaded
+    assert "cwlib.objects" in loaded
     assert not {"cwlib.datasets", "cwlib.training", "cwlib.baselines"} & set(loaded)

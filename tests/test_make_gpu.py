@@ -15,7 +15,7 @@ from cwlib.book.jobs import GRACE, Job, Journal
 from cwlib.runtime.devices import SPEED_UPS
 
 TINY = {"size": 32, "views": 1, "steps": 2, "stages": 2, "batch_size": 2, "seeds": 1}
-TINY |= {"dataset": "scenes", "train_on": "scenes:val", "tests": "scenes:val"}
+TINY |= {"dataset": "scenes", "train_on": "scenes:tiny", "tests": "scenes:tiny"}
 TINY |= {"protocols": "standard", "each": {}, "changes": {}, "test_size": None}
 
 

@@ -34,7 +34,7 @@ def test_averaging_in_strips_equals_the_formula(height, monkeypatch):
     weights, expected = (-gap / (0.002 + 0.2 * gap.mean(0))).softmax(0), soft
     for _ in range(3):
         expected = (expected[near] * weights).sum(1)
-    torch.testing.assert_close(masks.average(soft, colours, (1, 2), 3), expected)
+    torch.testing.assert_close(masks.average(soft[None], colours[None], (1, 2), 3)[0], expected)
 
 
 @pytest.mark.parametrize(("width", "limit"), [(320, 1_500_000), (1280, 300_000)])
@@ -54,7 +54,14 @@ def test_refinement_moves_a_blocky_mask_onto_the_edge(width, limit, monkeypatch)
     assert iou(disc, masks.to_labels(refined, image.size)) > 0.98
 
 
+def test_each_image_of_a_batch_is_refined_as_it_is_alone():
+    images = [Image.fromarray(each) for each in torch.randint(256, (3, 50, 70, 3)).byte().numpy()]
+    soft = torch.rand(3, 2, 5, 7)
+    alone = [masks.refine(*pair, True, 1) for pair in zip(soft, images, strict=True)]
+    torch.testing.assert_close(masks.refine_batch(soft, images, True, 1), torch.stack(alone))
+
+
 @pytest.mark.parametrize("shape", [(13, 17), (1, 2)])
 def test_a_gpus_averaging_equals_a_cpus(shape):
-    arguments = torch.rand(5, *shape), torch.rand(3, *shape), (1, 2, 4), 3
+    arguments = torch.rand(2, 5, *shape), torch.rand(2, 3, *shape), (1, 2, 4), 3
     torch.testing.assert_close(masks._average_gathered(*arguments), masks._average(*arguments))

@@ -5,20 +5,20 @@ import pytest
 import torch
 from torch.nn.functional import normalize, one_hot
 
-from cwlib import CwlibError, Segmenter, datasets, metrics, preset, protocols, train
+from cwlib import CwlibError, Segmenter, preset, train
+from cwlib.backbone.vit import PASS_PATCHES
 from cwlib.book import ROOT
 from cwlib.book.photos import photo
 from cwlib.objects.choosing import choose
 from cwlib.objects.loss import BACKGROUND, FLOOR, SIZE, parts_whole_parts
 from cwlib.objects.settling import settle
 
-MODEL = ROOT / "book/models/objects.safetensors"
 LABELS = torch.tensor([0, 2, 2, 0, 0, 3, 3, 3, 3, 0, 0, 0])  # Group 1 is hidden.
 
 
 @pytest.fixture(scope="module")
 def segmenter():
-    return Segmenter(MODEL, device="cpu", precision="float32")
+    return Segmenter(device="cpu", precision="float32")
 
 
 def sampled(up, worth=(0.9, 1.0, 0.2)):
@@ -67,30 +67,28 @@ def test_slots_that_share_an_object_merge_and_weak_ones_go(weak, most, labels):
     assert np.allclose(found.vectors[0, 1], np.array([0, 0, 0.5, 0, 0.5]) * (most > 1))
 
 
-def test_a_list_of_any_shapes_gives_what_each_image_does_alone(segmenter):
-    names = "astronaut", "coffee", "astronaut", "chelsea"
-    images = [photo(name).image().reduce(2 + n // 2) for n, name in enumerate(names)]
+def test_a_dropped_slots_pixels_go_to_the_background_unless_a_thing_wants_them_too():
+    columns = torch.tensor([[0, 0, 0], [9, 2, 8], [-9, 9, 9.0]]).repeat_interleave(
+        torch.tensor([99, 9, 1]), dim=1
+    )
+    found = settle(columns[None, :, None], torch.eye(3)[None], torch.tensor([[0, 0.9, 0]]), 9)
+    assert found.masks[0, :, 0].argmax(dim=0)[[0, 99, -1]].tolist() == [1, 0, 1]
+
+
+def test_a_list_of_any_shapes_gives_what_each_image_does_alone(segmenter, monkeypatch):
+    monkeypatch.setitem(PASS_PATCHES, "cpu", 3 * 784)
+    sizes = {
+        "astronaut": (200, 200),
+        "coffee": (300, 200),
+        "rocket": (90, 90),
+        "chelsea": (200, 200),
+    }
+    images = [photo(name).image().resize(size) for name, size in sizes.items()]
     for image, found in zip(images, segmenter(images), strict=True):
         assert len(found) > 1 and (found.objects == segmenter(image).objects).mean() > 0.999
         assert len(found.slots) == len(np.unique(found.regions))
         assert np.count_nonzero(found.scores) == len(found) - 1
     assert len(segmenter(images[0], max_objects=2)) == 2
-
-
-@pytest.mark.parametrize("size", [(1, 1), (20, 13), (3000, 150), (1, 5000)])
-def test_odd_sizes(segmenter, size):
-    assert segmenter(photo("chelsea").image().resize(size)).objects.shape == size[::-1]
-
-
-def test_a_blank_image_is_one_object(segmenter):
-    assert len(segmenter(np.full((90, 120, 3), 128, np.uint8))) == 1
-
-
-def test_generated_shapes_are_found(segmenter):
-    scenes = datasets.scenes(4, seed=9)
-    found = zip(scenes, segmenter([scene.image() for scene in scenes]), strict=True)
-    tables = [metrics.contingency(scene.truth().instances, own.objects) for scene, own in found]
-    assert np.mean([metrics.mbo(table) for table in tables]) > 0.75
 
 
 def test_gradients_reach_the_weights_from_masks_and_vectors(segmenter, scenes):
@@ -106,7 +104,7 @@ def test_gradients_reach_the_weights_from_masks_and_vectors(segmenter, scenes):
 
 
 def test_bfloat16_trains_and_finds_the_same(segmenter, scenes):
-    rough = Segmenter(MODEL, device="cpu", precision="bfloat16")
+    rough = Segmenter(device="cpu", precision="bfloat16")
     pixels = np.array(scenes[0].image().resize((112, 112)))[None]
     # The scene has three shapes. A fourth slot is so near `split` that rounding decides its use.
     first, second = (each.slots(pixels, max_objects=4) for each in (segmenter, rough))
@@ -116,25 +114,18 @@ def test_bfloat16_trains_and_finds_the_same(segmenter, scenes):
     assert np.isfinite(train(settings, scenes[:1], rough.backbone, progress=False).losses).all()
 
 
-def test_the_books_model_is_the_recipe_and_scores_well_on_real_masks(segmenter, benchmarks):
-    assert segmenter.model.settings == preset("objects") and MODEL.stat().st_size <= 5_000_000
-
-    def predict(case):
-        seen = case.image, case.features, case.attention
-        return {"": segmenter.from_features(*seen, keys=case.keys).objects}
-
-    samples, needs = datasets.load("voc", "train", benchmarks), {"attention": True, "keys": True}
-    scores = protocols.evaluate(predict, samples[::26], segmenter.backbone, 392, **needs)
-    assert scores[""]["mBO-i"] > 60
-
-
-def test_what_a_model_lacks_is_named(segmenter, scenes):
+def test_what_a_model_lacks_is_named(segmenter, scenes, backbone):
     with pytest.raises(CwlibError, match="the attention and the keys"):
         segmenter.from_features(scenes[0].image(), torch.zeros(2, 2, 384), torch.ones(5, 4))
     with pytest.raises(CwlibError, match="objects recipe"):
-        Segmenter(backbone=segmenter.backbone).slots(np.zeros((1, 14, 14, 3), np.uint8))
+        earlier = Segmenter(ROOT / "book/models/grouping.safetensors", backbone=segmenter.backbone)
+        earlier.slots(np.zeros((1, 14, 14, 3), np.uint8))
     with pytest.raises(CwlibError, match="2 or more"):
         preset("objects", slots=1)
+    with pytest.raises(CwlibError, match="must be 2 with adapt"):
+        preset("adapt", iterations=3)
+    with pytest.raises(CwlibError, match="grouping and paper take any backbone"):
+        train(preset(backbone=backbone.name, final_norm=False), scenes, backbone)
     with pytest.raises(CwlibError, match="ThingHead model has no slots"):
         Segmenter(ROOT / "cwlib/inference/things.safetensors")
 

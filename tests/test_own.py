@@ -129,7 +129,9 @@ def test_any_module_is_a_backbone_and_is_left_as_it_was(tiny, scenes, tmp_path):
         np.zeros((1, 16, 24, 3), "B"),
     )
     assert (frozen.patch, frozen.width) == (8, 12)
-    train(preset(steps=2, train_size=32, size=32), scenes, module).model.save(tmp_path / "model")
+    train(preset("grouping", steps=2, train_size=32, size=32), scenes, module).model.save(
+        tmp_path / "model"
+    )
     assert module.training and module[0].weight.requires_grad and not module[1].running_mean.any()
     images = (-frozen.mean / frozen.std).view(1, 3, 1, 1).expand(1, 3, 16, 24)
     assert_close(frozen(pixels), module.eval()(images).permute(0, 2, 3, 1))

@@ -18,7 +18,7 @@ from cwlib.images import View
 from cwlib.runtime import probes
 from cwlib.training.runs import rehearse
 
-SMALL = {"dataset": "scenes", "train_on": "scenes:val", "tests": "scenes:val", "steps": 2}
+SMALL = {"dataset": "scenes", "train_on": "scenes:tiny", "tests": "scenes:tiny", "steps": 2}
 SMALL |= {"batch_size": 2, "seeds": 1, "protocols": "standard", "device": "cpu"}
 DISCOVERY = SMALL | {"backbone": "vit_small_patch16_224.dino", "size": 48, "views": 1}
 

@@ -33,7 +33,7 @@ def work():
     before = state()
     cwlib.segment(scenes[0].image())
     cwlib.foreground(scenes[0].image())
-    settings = cwlib.preset(size=28, train_size=28, steps=20, batch_size=2)
+    settings = cwlib.preset("grouping", size=28, train_size=28, steps=20, batch_size=2)
     backbone = Backbone.of(settings)
     cwlib.train(settings, scenes, backbone, checkpoint=os.environ["CWLIB_CACHE"] + "/run")
     scores = protocols.evaluate(lambda _: {"": np.zeros((320, 320), int)}, scenes, backbone, 28)

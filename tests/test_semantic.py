@@ -43,6 +43,15 @@ def test_scores_tell_an_attended_background_from_the_subjects():
     assert metrics.semantic(truths, categorise(scored, 4)) == (1, 1)
 
 
+def test_doubtful_objects_follow_the_clear_ones_and_take_no_category():
+    found, truths = collection(60)
+    found = [replace(result, scores=np.array([0, 0, 0.6])) for result in found]
+    for result in found[:20]:  # They have much in common, and would be a cluster.
+        result.features[2, 9], result.scores[2] = 2, 0.03
+    assert metrics.semantic(truths, categorise(found, 4)) == (1, 1)
+    assert categorise(found[:1], 4)[0].tolist() == [[0, 0, 1]]
+
+
 def test_the_papers_method_clusters_backgrounds_too():
     found, _ = collection(9)
     labels = np.concatenate(categorise(found, 5, method="kmeans"))

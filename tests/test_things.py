@@ -92,7 +92,8 @@ def test_a_coarse_mask_is_enlarged_as_a_whole():
 
 def test_one_pass_gives_what_the_three_calls_give(monkeypatch):
     image, passes, look = photo("chelsea").image(), [], Backbone.look
-    objects, things, subject = cwlib.segment(image), cwlib.detect(image), cwlib.foreground(image)
+    (segmenter := cwlib.Segmenter()).model.settings = preset(size=448)
+    objects, things, subject = segmenter(image), cwlib.detect(image), cwlib.foreground(image)
     monkeypatch.setattr(Backbone, "look", lambda *given: passes.append(1) or look(*given))
     found = cwlib.analyse(image)
     assert passes == [1] and np.array_equal(found.objects.objects, objects.objects)
@@ -129,6 +130,15 @@ def test_a_collages_answers_lie_on_its_things(seed):
     picture, answers = (collages.Half(448, side).pixels(made) for side in (False, True))
     assert metrics.iou(picture[..., 0] > 127, answers[..., 0]) > 0.95
     assert set(np.unique(answers[..., 1])) == {0, 200}
+
+
+def test_a_plain_collage_is_one_photograph_without_its_doubtful_things():
+    known = np.zeros((64, 64, 2), np.uint8)
+    known[10:30, 10:50], known[40:50, 10:50] = (1, 100), (2, 50)
+    taught = Image.new("RGB", (64, 64)), known
+    for seed in range(5):
+        made = collages.collage(lambda: taught, np.random.default_rng(seed), collages.PLAIN)
+        assert np.unique(collages.Half(448, True).pixels(made)).tolist() == [0, 1, 100]
 
 
 def test_training_on_plain_images_lowers_the_loss_and_reloads(detector, scenes, tmp_path):

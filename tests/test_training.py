@@ -137,7 +137,7 @@ class Program(TorchDispatchMode):
 @pytest.mark.parametrize(
     "settings",
     [
-        preset(patches=7),
+        preset("grouping", patches=7),
         preset("paper", "movi-c"),
         *(preset(name) for name in ("slot-attention", "slate", "bo-qsa", "dinosaur")),
         preset("dinosaur-mlp", patches=7),

@@ -9,7 +9,7 @@ from cwlib.backbone import Backbone
 from cwlib.backbone.fused import FusedViT, _widen_at_once, tiled_attention
 from cwlib.fast import tiles
 from cwlib.runtime.devices import autocast
-from cwlib.settings import DEFAULT
+from cwlib.settings import GROUPING
 
 
 @pytest.mark.parametrize("entries", [1, 100, 1500, 10**6])  # Of rows, then of heads, then one tile.
@@ -66,7 +66,7 @@ def test_other_blocks_are_left_to_timm(options):
 
 def test_every_output_is_the_same_through_timm(monkeypatch):
     pixels = np.random.default_rng(0).integers(0, 256, (2, 42, 70, 3), dtype=np.uint8)
-    fused, plain = (Backbone.of(DEFAULT, device="cpu", precision="float32") for _ in range(2))
+    fused, plain = (Backbone.of(GROUPING, device="cpu", precision="float32") for _ in range(2))
     outputs = "features", "keys", "heads", "attention"
     ours = fused.look(pixels, outputs)
     monkeypatch.setattr(FusedViT, "fits", lambda _: False)

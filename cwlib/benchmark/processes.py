@@ -13,6 +13,7 @@ from pathlib import Path
 from cwlib.benchmark.harness import LARGE, SMALL, Bench, Row, row
 from cwlib.benchmark.steps import MIB, RATE, pixels
 from cwlib.inference.segmenter import Segmenter
+from cwlib.settings import ADAPT
 
 # A child's peak starts from its parent's, so a small parent stands between.
 GAUGE = """
@@ -68,7 +69,7 @@ def commands(bench: Bench) -> Iterator[Row]:
 
 def interfaces(bench: Bench) -> Iterator[Row]:
     """``cwlib train``, and in a checkout with Jupyter, the notebook for one's own photographs."""
-    few, steps = bench.count(5), bench.count(600)
+    few, steps = bench.count(5), bench.count(ADAPT.steps)
     options = "--steps", steps, "--device", bench.device, "--out", bench.scratch / "model"
     seconds, _ = measure("-m", "cwlib", "train", _folder(bench, few), *options)
     yield row(f"cwlib train, {few} photos, {steps} steps", "seconds", seconds)

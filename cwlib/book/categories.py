@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cwlib import metrics, protocols
-from cwlib.book.experiments import Experiment
+from cwlib.book.experiments import Experiment, needs
 from cwlib.datasets import Sample
 from cwlib.inference.segmenter import Segmenter
 from cwlib.semantic import categorise
@@ -30,9 +30,8 @@ def score(
     settings, backbone, truths = experiment.settings, experiment.backbone, []
     segmenters = {model: Segmenter(model, backbone=backbone) for model, _ in models.values()}
     results: dict[Any, list[Any]] = {model: [] for model in segmenters}
-    taught = settings.method == "objects"
-    needs = {"attention": taught or bool(settings.split), "keys": taught}
-    for case, known in protocols.cases(samples, backbone, settings.size, "standard", **needs):
+    cases = protocols.cases(samples, backbone, settings.size, "standard", **needs(settings))
+    for case, known in cases:
         truths.append(known.classes.astype("int16"))
         for model, segment in segmenters.items():
             seen = case.image, case.features, case.attention

@@ -16,6 +16,7 @@ from cwlib import records
 from cwlib.backbone.cache import entry_bytes
 from cwlib.backbone.weights import EXTRA
 from cwlib.book import RECORDS, results
+from cwlib.book.experiments import needs
 from cwlib.book.parameters import Images
 from cwlib.book.study import Study, dry_run
 from cwlib.errors import CwlibError
@@ -130,8 +131,7 @@ def _scoring(study: Study, settings: Settings) -> Iterator[tuple[Any, float, flo
         source, time, size = _entry(settings, whole(settings.size, patch), ["features", "heads"])
         yield source, time, size * (notebook not in ("foreground", "things"))
     else:
-        outputs = ["features"] + ["attention"] * settings.refine
-        outputs += ["keys"] * (settings.method == "objects")
+        outputs = ["features", *(name for name, used in needs(settings).items() if used)]
         for window in {name == "authors" for name in study.protocols or [""]}:
             yield _entry(settings, View(settings.size, window=224 if window else None), outputs)
 

@@ -162,7 +162,8 @@ class Experiment:
                 _ = self.earlier.model  # Its training leaves the checkpoint.
                 with atomic(path) as scratch:
                     shutil.copy(self.runs / f"{self.earlier.name}.checkpoint", scratch)
-        return train(self.settings, self.training.samples, self.backbone, checkpoint=path)
+        options = {"checkpoint": path, "probe": self.rehearsal[1]}
+        return train(self.settings, self.training.samples, self.backbone, **options)
 
     @cached_property
     def model(self) -> Any:
@@ -276,6 +277,12 @@ def measure(
     return [records.read(path) for _, path, _ in jobs]
 
 
+def needs(settings: Settings) -> dict[str, bool]:
+    """Which outputs of the backbone, besides the features, a recipe is scored from."""
+    keys = settings.method == "objects"
+    return {"attention": bool(keys or settings.split or settings.refine), "keys": keys}
+
+
 def discover(
     experiments: Sequence[Experiment],
     test: Split,
@@ -294,9 +301,7 @@ def discover(
             return {(n, name): v for n, labels in enumerate(found) for name, v in labels.items()}
 
         backbone, settings = chosen[0].backbone, chosen[0].settings
-        options = {"progress": len(samples) > PROBED_IMAGES}
-        options["keys"] = settings.method == "objects"
-        options["attention"] = bool(options["keys"] or settings.split or settings.refine)
+        options = needs(settings) | {"progress": len(samples) > PROBED_IMAGES}
         return protocols.evaluate(each, samples, backbone, settings.size, protocol, **options)
 
     return measure(experiments, "discovery", test, protocol, evaluate)

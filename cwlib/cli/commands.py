@@ -16,10 +16,10 @@ from typing import Any
 import cwlib
 from cwlib.errors import CwlibError
 from cwlib.runtime.files import cache_root, cached_files, refuse_existing
-from cwlib.settings import DEFAULT, MAX_OBJECTS
+from cwlib.settings import ADAPT, MAX_OBJECTS
 
 # A small folder gets several views of each photograph, so that it makes at least this many.
-MIN_VIEWS = 256
+MIN_VIEWS = 96
 
 
 @contextmanager
@@ -112,7 +112,7 @@ def _train(arguments: argparse.Namespace) -> int:
     refuse_existing(out)  # Saving would too, but only after training.
     if not arguments.folder.is_dir():
         raise CwlibError(f"{arguments.folder} is not a folder.")
-    settings = DEFAULT.replace(slots=arguments.slots, steps=arguments.steps, seed=arguments.seed)
+    settings = ADAPT.replace(slots=arguments.slots, steps=arguments.steps, seed=arguments.seed)
     out.parent.mkdir(parents=True, exist_ok=True)
     with _importing():
         from cwlib.backbone import Backbone
@@ -126,7 +126,12 @@ def _train(arguments: argparse.Namespace) -> int:
     (files, faults), samples = inputs([arguments.folder], _say), []
     for fault in faults:
         _say(fault)
-    for sample in (Sample(file.name, file) for file in files):
+    # The backbone's pass is the dear part, so no view is made that the steps would not reach.
+    reached, every, taken = settings.steps * settings.batch_size, len(files), list(files)
+    if every > reached:
+        taken = [taken[n * every // reached] for n in range(reached)]
+        _say(f"{settings.steps} steps reach {reached} of the {every} images; --steps takes more.")
+    for sample in (Sample(file.name, file) for file in taken):
         try:
             sample.image()
             samples.append(sample)
@@ -134,15 +139,15 @@ def _train(arguments: argparse.Namespace) -> int:
             _say(str(error))
     if not samples:
         raise CwlibError(f"There is no readable image in {arguments.folder}.")
-    settings = settings.replace(views=math.ceil(MIN_VIEWS / len(samples)))
+    settings = settings.replace(views=math.ceil(min(MIN_VIEWS, reached) / len(samples)))
     checkpoint = Path(f"{out}.checkpoint")
     run = train(settings, samples, backbone, checkpoint=checkpoint)
     if distributed.rank() > 0:
         return 0
     run.model.save(out)
     checkpoint.unlink()
-    print(f"Trained on {len(samples)} of {len(files)} images; the model is {out}")
-    return int(len(samples) < len(files) or bool(faults))
+    print(f"Trained on {len(samples)} of {every} images; the model is {out}")
+    return int(len(samples) < len(taken) or bool(faults))
 
 
 def _cache(arguments: argparse.Namespace) -> int:
@@ -213,13 +218,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--data", metavar="DIR", help="the root of the datasets; default: $CWLIB_DATA, or ./data")
     add("--json", action="store_true", help="print one JSON object in place of the table")
 
-    train = commands.add_parser("train", help="fit a model to unlabelled photographs")
+    train = commands.add_parser("train", help="fit the default model to unlabelled photographs")
     train.set_defaults(run=_train)
     add = train.add_argument
     add("folder", type=_path, metavar="FOLDER", help="searched with its subfolders")
     add("--out", required=True, type=_path, metavar="FILE", help="the model file to write")
     for name in ("slots", "steps", "seed"):
-        add(f"--{name}", type=int, default=getattr(DEFAULT, name), help="default: %(default)s")
+        add(f"--{name}", type=int, default=getattr(ADAPT, name), help="default: %(default)s")
 
     for command in (segment, detect, foreground, train):
         command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")

@@ -28,7 +28,7 @@ __all__ = [
     "voc",
 ]
 
-_SCENES = {"train": (96, 0), "val": (24, 1), "large": (1024, 2)}
+_SCENES = {"train": (96, 0), "val": (24, 1), "large": (1024, 2), "test": (100, 3), "tiny": (4, 1)}
 LOADERS: dict[str, Callable[[str, str | Path | None], list[Sample]]] = {
     "scenes": lambda split, _: scenes(*pick("scenes", split, _SCENES)),
     "folder": lambda name, root: folder(data_root(root) / Path(name).expanduser()),

@@ -1,4 +1,8 @@
-"""From labels to a segmentation whose objects and regions are numbered by size."""
+"""What both ways of segmenting share: batches of photographs, and the numbering of results."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import batched, groupby
 
 import numpy as np
 from PIL import Image
@@ -6,6 +10,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from cwlib.inference.results import Segmentation
+
+
+def batches(sizes: Sequence[tuple[int, ...]], room: int) -> Iterator[tuple[int, ...]]:
+    """The places of equal ``sizes``, in batches of at most ``room`` pixels, or of one."""
+    order = sorted(range(len(sizes)), key=sizes.__getitem__)
+    for size, places in groupby(order, sizes.__getitem__):
+        yield from batched(places, max(1, room // math.prod(size)))
 
 
 def assemble(

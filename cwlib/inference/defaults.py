@@ -4,17 +4,17 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from cwlib.backbone import Backbone
-from cwlib.images import ImageLike, load_layers, several
+from cwlib.images import ImageLike, Whole, load_layers, several
 from cwlib.inference.detector import Detector
 from cwlib.inference.finder import Finder
 from cwlib.inference.results import Foreground, Segmentation, Things
 from cwlib.inference.segmenter import Segmenter
 from cwlib.runtime.devices import no_autocast
-from cwlib.settings import DEFAULT, MAX_OBJECTS
+from cwlib.settings import DEFAULT, MAX_OBJECTS, THINGS
 
 
 class Analysis(NamedTuple):
-    """What :func:`segment`, :func:`detect` and :func:`foreground` give for one photograph."""
+    """The results of the three default models for one photograph."""
 
     objects: Segmentation
     things: Things
@@ -49,16 +49,17 @@ def foreground(image: ImageLike) -> Any:
 def analyse(image: ImageLike) -> Any:
     """An image's ``objects``, ``things`` and ``foreground``, from one pass of the backbone.
 
-    It gives a named tuple of the three, and for a list or a batch of images a list of them.
+    It gives a named tuple of the three, and for a list or a batch of images a list of them. The
+    pass has the 1,024 patches of the other two, so the objects can differ from :func:`segment`'s.
     """
     return [_analyse(each) for each in image] if several(image) else _analyse(image)
 
 
 def _analyse(source: ImageLike) -> Analysis:
-    (image, layer), segmenter = load_layers(source), _loaded(Segmenter)
-    seen = _backbone().look(segmenter.pixels(image)[None], Detector.outputs)
+    (image, layer), backbone = load_layers(source), _backbone()
+    seen = backbone.look(Whole(THINGS.size, backbone.patch).pixels(image)[None], Detector.outputs)
     return Analysis(
-        segmenter.from_features(image, seen["features"][0], seen["attention"][0]),
+        _loaded(Segmenter).from_features(image, **{name: each[0] for name, each in seen.items()}),
         _loaded(Detector).from_features(image, seen).on(layer),
         _loaded(Finder).from_features(image, seen).on(layer),
     )

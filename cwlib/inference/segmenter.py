@@ -10,33 +10,30 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, normalize
+from torch.nn.functional import interpolate
 
-from cwlib import grouping
 from cwlib.backbone import Backbone
-from cwlib.backbone.vit import Pixels, check_pixels
-from cwlib.cyclic_walks import CyclicWalks
+from cwlib.backbone.vit import PASS_PATCHES, Pixels, check_pixels
 from cwlib.errors import CwlibError, expect
 from cwlib.images import ImageLike, Whole, load_image, several
-from cwlib.inference import taught
-from cwlib.inference.assembly import assemble
+from cwlib.inference.assembly import batches
+from cwlib.inference.grouped import Grouped
 from cwlib.inference.results import Segmentation
-from cwlib.masks import refine, to_labels
+from cwlib.inference.taught import Taught
 from cwlib.method import Method
 from cwlib.objects import ObjectSlots, Slots
-from cwlib.runtime.devices import Precision, autocast, no_autocast
+from cwlib.objects.head import SHIPPED
+from cwlib.runtime.devices import Precision, no_autocast
 from cwlib.runtime.replay import Replayed
 from cwlib.settings import MAX_OBJECTS
 from cwlib.slot_method import SlotMethod
-
-DEFAULT_MODEL = Path(__file__).with_name("default.safetensors")
 
 
 class Segmenter:
     """A head and its backbone, ready to be called on photographs.
 
     Args:
-        model: A slot method that reads features or a head of the ``objects`` recipe, or its file.
+        model: A head of the ``objects`` recipe or a slot method that reads features, or its file.
             By default, the one that ships with cwlib.
         device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
         precision: The backbone's: ``"auto"``, ``"float32"`` or ``"bfloat16"``.
@@ -54,37 +51,36 @@ class Segmenter:
     ) -> None:
         expect("model", model, Method | str | os.PathLike | None, "a slot method or its file")
         if not isinstance(model, Method):
-            model = Method.load(model) if model else CyclicWalks.load(DEFAULT_MODEL)
+            model = Method.load(model) if model else ObjectSlots.load(SHIPPED)
         if not isinstance(model, SlotMethod | ObjectSlots):
             raise CwlibError(f"A {type(model).__name__} model has no slots.")
         given = Backbone.of(model.settings, backbone, device=device, precision=precision)
-        head, self.backbone = (
-            model.frozen(given) if isinstance(model, SlotMethod) else (model, given)
-        )
-        self.model: Any = head.to(self.backbone.device)
-        labels = partial(_slot_labels, self.backbone, self.model)
-        self._slot_labels = Replayed(labels, self.backbone.device, model=self.model)
+        self._way = Grouped(model, given) if isinstance(model, SlotMethod) else Taught(model, given)
+        self.model: Any = self._way.model
+        self.backbone = self._way.backbone
+        labels = partial(_slot_labels, self._way)
+        replayed = Replayed(labels, self.backbone.device, model=self.model)
+        self._slot_labels = replayed if isinstance(model, SlotMethod) else labels
 
     @no_autocast()
     def __call__(self, image: ImageLike, max_objects: int = MAX_OBJECTS) -> Any:
         """Segment an image at its own size, into a :class:`~cwlib.Segmentation`.
 
         Args:
-            image: What :func:`~cwlib.images.load_image` takes. A list or a batch gives a list.
+            image: What :func:`~cwlib.images.load_image` takes. A list or a batch gives a list,
+                and those of one shape go through the device together.
             max_objects: The most that an image is divided into.
         """
         _check(max_objects)
-        if isinstance(self.model, ObjectSlots):
-            images = [load_image(each) for each in (image if several(image) else [image])]
-            found = taught.segment(self.model, self.backbone, images, max_objects)
-            return found if several(image) else found[0]
-        if several(image):
-            return [self(load_image(each), max_objects) for each in image]
-        image = load_image(image)
-        attends = self.backbone.attends or bool(self.model.settings.split)
-        seen = self.backbone.look(self.pixels(image)[None], ["features"] + ["attention"] * attends)
-        attention = seen["attention"][0] if attends else None
-        return self.from_features(image, seen["features"][0], attention, max_objects)
+        images = [load_image(each) for each in (image if several(image) else [image])]
+        pixels, found = [self.pixels(each) for each in images], dict[int, Segmentation]()
+        room = PASS_PATCHES[self.backbone.device.type] * self.backbone.patch**2
+        for batch in batches([each.shape[:2] for each in pixels], room):
+            seen = self.backbone.look(np.stack([pixels[n] for n in batch]), self._way.outputs)
+            with torch.no_grad():
+                results = self._way.finish([images[n] for n in batch], seen, max_objects)
+            found.update(zip(batch, results, strict=True))
+        return [found[n] for n in range(len(images))] if several(image) else found[0]
 
     @no_autocast()
     def slot_labels(self, pixels: Pixels) -> Tensor:
@@ -94,13 +90,7 @@ class Segmenter:
         int64 on the device. On a GPU, repeated batches of one shape replay a CUDA graph.
         For a model of the ``objects`` recipe these are the winners of :meth:`slots`, with no graph.
         """
-        check_pixels(pixels)
-        if isinstance(pixels, np.ndarray):
-            pixels = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
-        if isinstance(self.model, ObjectSlots):
-            with torch.no_grad():
-                return _winners(self.slots(pixels).masks, pixels)
-        return self._slot_labels(pixels)
+        return self._slot_labels(_tensor(pixels))
 
     @no_autocast()
     def slots(self, pixels: Pixels, max_objects: int = MAX_OBJECTS) -> Slots:
@@ -109,12 +99,8 @@ class Segmenter:
         It takes the batch that :meth:`slot_labels` does. Gradients of a loss on any of the three
         reach the model's weights.
         """
-        if not isinstance(self.model, ObjectSlots):
-            raise CwlibError("This needs a model of the objects recipe; use model.slots otherwise.")
         _check(max_objects)
-        seen = self.backbone.look(pixels, taught.OUTPUTS)
-        colours = pixels if isinstance(pixels, Tensor) else torch.from_numpy(pixels.copy())
-        return taught.slots(self.model, self.backbone, seen, colours, max_objects)
+        return self._way.slots(_tensor(pixels), max_objects)
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """The backbone's input: the image's shape, with about as many patches as in a square."""
@@ -130,58 +116,27 @@ class Segmenter:
         max_objects: int = MAX_OBJECTS,
         keys: Tensor | None = None,
     ) -> Segmentation:
-        """Segment an image from its (h, w, D) features and (1 + N, N) attention.
+        """Segment an image from its (h, w, D) features and keys, and its (1 + N, N) attention.
 
-        Without attention, ``split`` must be 0 and every salience is 1. A model of the ``objects``
-        recipe needs the attention, and the (h, w, D) keys too.
+        Only the ``objects`` recipe needs the keys. The others can do without attention too if
+        ``split`` is 0, and every salience is then 1.
         """
-        if isinstance(self.model, ObjectSlots):
-            if attention is None or keys is None:
-                raise CwlibError("A model of the objects recipe needs the attention and the keys.")
-            seen = {"features": features[None], "keys": keys[None], "attention": attention[None]}
-            return taught.finish(self.model, self.backbone, [image], seen, max_objects)[0]
-        settings, overlap = self.model.settings, None
-        parts = self.model.parts(features[None])
-        if type(self.model).masks is CyclicWalks.masks:
-            slots = self.model.slots(parts)
-            up, down = (step[0] for step in self.model.steps(parts, slots))
-        else:
-            up = interpolate(self.model.masks(features[None]), features.shape[:2], mode="bilinear")
-            down = normalize(up := up[0].flatten(1), p=1, dim=1)
-            slots = down @ parts
-        unit = normalize(parts[0], dim=-1) if settings.split else parts[0]
-        if settings.split:
-            if attention is None:
-                raise CwlibError("Objects are split by the attention; give it, or set split to 0.")
-            overlap = grouping.walk_overlap(attention[1:], up)
-        looks = torch.ones_like(up[0]) if attention is None else attention[0]
-        # Grouping is small work with many decisions, for each of which a GPU would be waited for.
-        up, down, unit, looks = (x.cpu() for x in (up, down, unit, looks))
-        if overlap is not None:
-            grid = looks.view(features.shape[:2])
-            masks = grouping.objects(overlap, grid, settings.split, max_objects)
-            slot_of = grouping.regions(masks, up, unit, settings.merge)
-            vectors = masks @ unit
-        else:
-            slot_of = up.sum(dim=1).argsort(descending=True, stable=True)[:max_objects]
-            masks, vectors = up[slot_of], down[slot_of] @ unit
-        salience = normalize(masks, p=1, dim=1) @ looks
-
-        masks = masks.unflatten(1, features.shape[:2]).to(features.device)
-        labels = to_labels(refine(masks, image) if settings.refine else masks, image.size)
-        return assemble(image, labels, slot_of, slots[0], vectors, salience)
+        _check(max_objects)
+        given = {"features": features, "keys": keys, "attention": attention}
+        seen = {name: value[None] for name, value in given.items() if value is not None}
+        return self._way.finish([image], seen, max_objects)[0]
 
 
 @torch.no_grad()
-def _slot_labels(backbone: Backbone, model: Any, pixels: Tensor) -> Tensor:
-    seen = backbone(pixels)
-    with autocast(backbone.device, backbone.dtype):
-        masks = model.masks(seen)
-    return _winners(masks, pixels)
+def _slot_labels(way: Grouped | Taught, pixels: Tensor) -> Tensor:
+    return interpolate(way.masks(pixels), pixels.shape[1:3], mode="bilinear").max(dim=1).indices
 
 
-def _winners(masks: Tensor, pixels: Tensor) -> Tensor:
-    return interpolate(masks, pixels.shape[1:3], mode="bilinear").max(dim=1).indices
+def _tensor(pixels: Pixels) -> Tensor:
+    check_pixels(pixels)
+    if isinstance(pixels, Tensor):
+        return pixels
+    return torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
 
 
 def _check(max_objects: int) -> None:

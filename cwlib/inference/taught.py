@@ -1,74 +1,89 @@
-"""How a model of the ``objects`` recipe segments photographs, a batch at a time."""
+"""How a model of the ``objects`` recipe segments a batch of photographs."""
 
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, normalize
+from torch.nn.functional import normalize
 
 from cwlib import grouping
 from cwlib.backbone import Backbone
-from cwlib.backbone.vit import PASS_PATCHES
-from cwlib.images import Whole
-from cwlib.inference.assembly import assemble
+from cwlib.errors import CwlibError
+from cwlib.inference.assembly import assemble, batches
 from cwlib.inference.results import Segmentation, is_blank
-from cwlib.masks import refine, to_labels
+from cwlib.masks import MAX_REFINED, refine_batch, to_labels
 from cwlib.objects import ObjectSlots, Slots
+from cwlib.objects.settling import down
 from cwlib.runtime.devices import autocast
+from cwlib.settings import MAX_OBJECTS
 from cwlib.things.head import DETAIL, OUTPUTS, guide
 
-
-def segment(
-    model: ObjectSlots, backbone: Backbone, images: Sequence[Image.Image], most: int
-) -> list[Segmentation]:
-    """Photographs whose grids have one shape go through the backbone and the head together."""
-    view, found = Whole(model.settings.size, backbone.patch), dict[int, Segmentation]()
-    pixels = [view.pixels(image) for image in images]
-    count = max(1, PASS_PATCHES[backbone.device.type] * view.patch**2 // view.size**2)
-    order = sorted(range(len(images)), key=lambda n: pixels[n].shape)
-    for _, group in groupby(order, lambda n: pixels[n].shape):
-        alike = list(group)
-        for batch in (alike[start : start + count] for start in range(0, len(alike), count)):
-            seen = backbone.look(np.stack([pixels[n] for n in batch]), OUTPUTS)
-            results = finish(model, backbone, [images[n] for n in batch], seen, most)
-            found.update(zip(batch, results, strict=True))
-    return [found[n] for n in range(len(images))]
+# Pixels that are refined together. A CPU gains nothing from more than its cache holds.
+REFINED_PIXELS = {"cpu": 2**17, "cuda": 4 * MAX_REFINED}
 
 
-def slots(
-    model: ObjectSlots, backbone: Backbone, seen: Mapping[str, Tensor], colours: Tensor, most: int
-) -> Slots:
-    """The model's slots, in the backbone's precision."""
-    with autocast(backbone.device, backbone.dtype):
-        return model(*(seen[name] for name in OUTPUTS), colours, most)
+class Taught:
+    """Slots that are objects, and their backbone. It has the methods of ``Grouped``."""
 
+    outputs = OUTPUTS
 
-@torch.no_grad()
-def finish(
-    model: ObjectSlots,
-    backbone: Backbone,
-    images: Sequence[Image.Image],
-    seen: Mapping[str, Tensor],
-    most: int,
-) -> list[Segmentation]:
-    """Segment a batch of images from the backbone's outputs."""
-    _, height, width, _ = seen["features"].shape
-    guides = torch.stack([guide(image, height, width) for image in images])
-    masks, vectors, scores, used = slots(model, backbone, seen, guides, most)
-    down = normalize(avg_pool2d(masks, DETAIL).flatten(2), p=1, dim=2)
-    features = normalize(down @ normalize(model.parts(seen["features"]), dim=2), dim=2)
-    salience, found = (down * seen["attention"][:, :1]).sum(dim=2), []
-    for n, (image, taken) in enumerate(zip(images, used.cpu(), strict=True)):
-        kept = taken.nonzero()[: 1 if is_blank(image, height, width) else None, 0]
-        own = normalize(masks[n, kept].square(), p=1, dim=0)  # Refining wears timid masks away.
-        own = refine(own, image, near=True, detail=DETAIL) if model.settings.refine else own
-        region = torch.zeros_like(kept)
-        if len(kept) > 1:  # The background is a region of its own. Each other takes its best slot.
-            kinds = torch.from_numpy(grouping.alike(features[n, kept[1:]], model.settings.merge))
+    def __init__(self, model: ObjectSlots, backbone: Backbone) -> None:
+        self.model, self.backbone = model.to(backbone.device), backbone
+
+    def masks(self, pixels: Tensor) -> Tensor:
+        """(B, H, W, 3) pixels to (B, K, 4 h, 4 w) masks of the slots."""
+        return self.slots(pixels, MAX_OBJECTS).masks
+
+    def slots(self, pixels: Tensor, most: int) -> Slots:
+        """The slots of (B, H, W, 3) pixels."""
+        return self._slots(self.backbone.look(pixels, OUTPUTS), pixels, most)
+
+    def finish(
+        self, images: Sequence[Image.Image], seen: Mapping[str, Tensor], most: int
+    ) -> list[Segmentation]:
+        """Segment a batch of images from the backbone's outputs."""
+        if not set(OUTPUTS) <= seen.keys():
+            raise CwlibError("A model of the objects recipe needs the attention and the keys.")
+        grid = seen["features"].shape[1:3]
+        guides = torch.stack([guide(image, *grid) for image in images])
+        masks, vectors, scores, used = self._slots(seen, guides, most)
+        step, salience = down(masks, seen["attention"])
+        features = normalize(step @ normalize(self.model.parts(seen["features"]), dim=2), dim=2)
+        vectors, features, salience, scores, used = (
+            each.cpu() for each in (vectors, features, salience, scores, used)
+        )
+        used[:, 1:] &= ~torch.tensor([is_blank(image, *grid) for image in images])[:, None]
+        found = {}
+        for n, labels in self._labels(masks, used, images):
+            each = [values[n, used[n]] for values in (vectors, features, salience, scores)]
+            found[n] = assemble(images[n], labels, self._regions(each[1]), *each)
+        return [found[n] for n in range(len(images))]
+
+    def _slots(self, seen: Mapping[str, Tensor], colours: Tensor, most: int) -> Slots:
+        with autocast(self.backbone.device, self.backbone.dtype):
+            return self.model(*(seen[name] for name in OUTPUTS), colours, most)
+
+    def _labels(
+        self, masks: Tensor, used: Tensor, images: Sequence[Image.Image]
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Each image's place, and its pixels' labels among its used slots."""
+        sizes, counts = [image.size for image in images], used.sum(dim=1).tolist()
+        order = used.argsort(dim=1, descending=True, stable=True).to(masks.device)
+        for batch in batches(sizes, REFINED_PIXELS[masks.device.type]):
+            count = max(counts[n] for n in batch)
+            own = torch.stack([masks[n, order[n, :count]] for n in batch])
+            own = normalize(own.square(), p=1, dim=1)  # Refining wears timid masks away.
+            if self.model.settings.refine:
+                own = refine_batch(own, [images[n] for n in batch], True, DETAIL)
+            for n, soft in zip(batch, own, strict=True):
+                yield n, to_labels(soft[: counts[n]], sizes[n])
+
+    def _regions(self, features: Tensor) -> Tensor:
+        """For each object, the best one that is like it. The background is a region of its own."""
+        region = torch.zeros(len(features), dtype=torch.long)
+        if len(features) > 1:
+            kinds = torch.from_numpy(grouping.alike(features[1:], self.model.settings.merge))
             region[1:] = 1 + (kinds == kinds[:, None]).byte().argmax(dim=1)
-        each = (values[n, kept] for values in (vectors, features, salience, scores))
-        found.append(assemble(image, to_labels(own, image.size), region, *each))
-    return found
+        return region

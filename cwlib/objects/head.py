@@ -7,24 +7,26 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, normalize, pad
+from torch.nn.functional import avg_pool2d, interpolate, pad
 from torch.nn.functional import binary_cross_entropy_with_logits as bce
 
 from cwlib.method import Method, Source, uniform
 from cwlib.objects.choosing import choose
 from cwlib.objects.loss import parts_whole_parts
-from cwlib.objects.settling import Slots, settle
+from cwlib.objects.settling import Slots, down, settle
 from cwlib.objects.teacher import teach
 from cwlib.runtime import storage
 from cwlib.runtime.devices import no_autocast
 from cwlib.settings import MAX_OBJECTS, THINGS, Settings
 from cwlib.things import head as things
-from cwlib.things.head import CODE, DETAIL, SHIPPED, WIDTH, Answers, Picture, ThingHead
+from cwlib.things.collages import CROWDED, PLAIN
+from cwlib.things.head import CODE, DETAIL, WIDTH, Answers, Picture, ThingHead
 
+SHIPPED = things.SHIPPED.with_name("default.safetensors")
 # Walks in a training picture, and the share of the learning rate that the things head gets.
 WALKS, PROPOSER_RATE = 4096, 0.25
 # The finished background's logits lose this much, so that things keep their thin parts.
-MARGIN = 1.0
+MARGIN = 2.0
 
 
 class Contest(nn.Module):
@@ -44,19 +46,24 @@ class Contest(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """(B, K, C) slots, their (B, K, N) bids and (B, K) scores, to new slots and bids."""
         up = bids.detach().softmax(dim=1)
-        state, down, back, *shape = picture.state(slots, up)
+        state, start, back, *shape = picture.state(slots, up)
         # A head's attention leads to its body's slot.
-        others = (down @ back.mT * (1 - torch.eye(len(up[0])).to(up))) @ slots
+        others = (start @ back.mT * (1 - torch.eye(len(up[0])).to(up))) @ slots
         slots = slots + self.read(torch.cat([state, 3 * others, scores[..., None]], dim=-1))
         code, weights = self.ask(slots).split([CODE, 7], dim=-1)
-        cues = picture.cues(up.logit(1e-4), down, back, *shape)
+        cues = picture.cues(up.logit(1e-4), start, back, *shape)
         return slots, bids + things.weighed(code, weights.float(), cues, picture.codes)
 
 
 class ObjectSlots(Method, name="objects"):
     """The things head proposes where slots start, and both then learn from collages."""
 
-    sharper, tolerance = 4 / 3, ThingHead.tolerance
+    tolerance = ThingHead.tolerance
+
+    @property
+    def sharper(self) -> float:
+        """The teacher's pixels along a side, for each of the head's."""
+        return 1 if self.settings.adapt else 4 / 3
 
     def build(self) -> None:
         self.proposer = ThingHead(THINGS, self.width)
@@ -66,20 +73,29 @@ class ObjectSlots(Method, name="objects"):
 
     @classmethod
     def files(cls, settings: Settings) -> str:
-        return storage.digest(ThingHead.load(SHIPPED).state_dict())
+        paths = [things.SHIPPED] + [SHIPPED] * settings.adapt
+        return "".join(storage.digest(Method.load(path).state_dict()) for path in paths)
 
     def examples(self, samples: Sequence[Any], backbone: Any, progress: bool) -> Sequence[Any]:
         from cwlib.things.lessons import lessons  # A segmenter need not import the datasets.
 
-        views, size = self.settings.views, round(self.settings.train_size * self.sharper)
-        return lessons(samples, views, backbone, size, progress, teach, ThingHead.load(SHIPPED))
+        settings, teacher = self.settings, ThingHead.load(things.SHIPPED)
+        size, style = (
+            round(settings.train_size * self.sharper),
+            PLAIN if settings.adapt else CROWDED,
+        )
+        return lessons(samples, settings.views, backbone, size, progress, teach, teacher, style)
 
     def sources(self, rng: np.random.Generator, patch: int) -> list[Source]:
         return things.collage_sources(self.settings.train_size, patch)
 
     def prepare(self, epoch: Iterable[tuple[Tensor, ...]]) -> None:
+        if (
+            self.settings.adapt
+        ):  # Its mean features stay too: a few photographs' hold their subjects.
+            return self.restore(self.load(SHIPPED).state_dict())
         super().prepare(epoch)
-        self.proposer.load_state_dict(ThingHead.load(SHIPPED).state_dict())
+        self.proposer.load_state_dict(ThingHead.load(things.SHIPPED).state_dict())
         self.kernel.load_state_dict(self.proposer.kernel.state_dict())
         self.judge.load_state_dict(self.proposer.judge.state_dict())
 
@@ -112,8 +128,7 @@ class ObjectSlots(Method, name="objects"):
         logits, vectors, scores = self.compete(picture, rounds[-1].flatten(2), scores, queries)
         logits = torch.cat([logits[:, :1] - MARGIN, logits[:, 1:]], dim=1)
         with no_autocast():
-            down = normalize(avg_pool2d(logits.softmax(dim=1), DETAIL).flatten(2), p=1, dim=2)
-            scores, salience = scores.sigmoid(), (down * attention[:, :1]).sum(dim=2)
+            scores, (_, salience) = scores.sigmoid(), down(logits.softmax(dim=1), attention)
             scores = scores * (scores * salience > self.settings.split)
             return settle(logits, vectors.float(), scores, most)
 

@@ -4,12 +4,17 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import avg_pool2d, normalize
+
+from cwlib.things.head import DETAIL
 
 # Two slots share an object if the W-P-W walk goes between them this often, both ways.
-SHARED = 0.15
+SHARED = 0.25
 # A slot that wins fewer of the masks' pixels is no object.
 SMALLEST = 4
+# A dropped slot's logits count for the background, less this. Without them, its pixels would become
+# stray pieces of some thing, and with all of them a dropped part would leave a hole in its whole.
+HANDED = 3.0
 
 
 class Slots(NamedTuple):
@@ -26,6 +31,12 @@ class Slots(NamedTuple):
     vectors: Tensor
     scores: Tensor
     used: Tensor
+
+
+def down(masks: Tensor, attention: Tensor) -> tuple[Tensor, Tensor]:
+    """The (B, K, N) step from slots to patches, and the class token's attention to each slot."""
+    step = normalize(avg_pool2d(masks, DETAIL).flatten(2), p=1, dim=2)
+    return step, (step * attention[:, :1]).sum(dim=2)
 
 
 def settle(logits: Tensor, vectors: Tensor, scores: Tensor, most: int) -> Slots:
@@ -54,7 +65,10 @@ def settle(logits: Tensor, vectors: Tensor, scores: Tensor, most: int) -> Slots:
         kept = (places == 0) | ((scores > 0) & (won >= SMALLEST))
         kept &= kept.cumsum(dim=1) <= most
         members *= kept[..., None]
-    up = bids.masked_fill(~kept.gather(1, leader)[..., None], -torch.inf).softmax(dim=1)
+    dropped = ~kept.gather(1, leader)[..., None]
+    handed = (bids - HANDED).where(dropped, -torch.inf)[:, 1:]
+    background = torch.cat([bids[:, :1], handed], dim=1).logsumexp(dim=1, keepdim=True)
+    up = torch.cat([background, bids.masked_fill(dropped, -torch.inf)[:, 1:]], dim=1).softmax(dim=1)
     weights = normalize(members * up.sum(dim=2)[:, None], p=1, dim=2)
     vectors = weights @ vectors.take_along_dim(order[..., None], dim=1)
     return Slots((members @ up).view_as(logits), vectors, scores * kept * (places > 0), kept)

@@ -6,18 +6,31 @@ the small and touching things that the teacher would miss.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
 # Pixels along a side of the picture.
 SIDE = 448
-# The most tiles and pasted things, and the teacher's least score, out of 255, for pasting.
-TILES, PASTES, CONFIDENT = 5, 6, 150
+# The teacher's least score, out of 255, for pasting.
+CONFIDENT = 150
 
 # A photograph, and what the teacher made of it.
 Taught = tuple[Image.Image, np.ndarray]
 Rectangle = tuple[int, int, int, int]
+
+
+class Style(NamedTuple):
+    """The most tiles and pasted things in a collage, and a thing's least score, out of 255."""
+
+    tiles: int
+    pastes: int
+    least: int
+
+
+# A head that trains only on crowds of a narrow domain's things learns to cut the large ones up.
+CROWDED, PLAIN = Style(5, 6, 0), Style(1, 2, 80)
 
 
 @dataclass(frozen=True)
@@ -39,7 +52,9 @@ class Half:
         return np.array(half.resize((self.size, self.size), resample))
 
 
-def collage(draw: Callable[[], Taught], rng: np.random.Generator) -> Image.Image:
+def collage(
+    draw: Callable[[], Taught], rng: np.random.Generator, style: Style = CROWDED
+) -> Image.Image:
     """A square picture beside its answers: each pixel's thing in red, and its score in green.
 
     Keeping both in one image lets the cache and the checkpoints notice a change in either.
@@ -55,13 +70,13 @@ def collage(draw: Callable[[], Taught], rng: np.random.Generator) -> Image.Image
         place = answers[top : top + part.height, left : left + part.width, :2]
         place[inside] = np.dstack([numbers, known[..., 1]])[inside]
 
-    for left, top, right, bottom in _tiles(int(rng.integers(TILES)) + 1, rng):
+    for left, top, right, bottom in _tiles(int(rng.integers(style.tiles)) + 1, rng):
         image, known = draw()
-        size = right - left, bottom - top
+        size, known = (right - left, bottom - top), known * (known[..., 1:] >= style.least)
         lay(*_window(image, known, size, rng), left, top, whole=True)
 
-    centre, remaining = rng.random(2), int(rng.integers(PASTES + 1))
-    for _ in range(4 * PASTES):  # Not every photograph has a confident thing.
+    centre, remaining = rng.random(2), int(rng.integers(style.pastes + 1))
+    for _ in range(4 * style.pastes):  # Not every photograph has a confident thing.
         if remaining <= 0:
             break
         if not (thing := _thing(*draw())):

@@ -11,10 +11,11 @@ from tqdm import tqdm
 from cwlib.backbone import Backbone
 from cwlib.backbone.cache import CachedFeatures
 from cwlib.datasets import Sample
+from cwlib.errors import CwlibError
 from cwlib.images import Whole
 from cwlib.method import Method
 from cwlib.runtime import probes
-from cwlib.things.collages import Taught, collage
+from cwlib.things.collages import CROWDED, Style, Taught, collage
 from cwlib.things.head import OUTPUTS
 
 
@@ -26,9 +27,15 @@ def lessons[H: Method](
     progress: bool,
     teach: Callable[[Image.Image, Mapping[str, Tensor], H], np.ndarray],
     head: H,
+    style: Style = CROWDED,
 ) -> list[Sample]:
     """``views`` collages for each sample. The work of ``teach``, at ``size``, is cached."""
-    Backbone.of(head.settings, backbone)  # The teacher asks this head, which knows one backbone.
+    if backbone.name != head.settings.backbone:
+        raise CwlibError(
+            f"This recipe's teacher knows only {head.settings.backbone}, not {backbone.name}. "
+            "The recipes grouping and paper take any backbone."
+        )
+    Backbone.of(head.settings, backbone)
     example = Whole(6 * backbone.patch, backbone.patch).pixels(probes.image())
     example = teach(probes.image(), backbone.reference.look(example[None], OUTPUTS), head)
     cache = CachedFeatures(
@@ -54,7 +61,7 @@ def lessons[H: Method](
             index = int(rng.integers(len(samples)))
             return samples[index].image(), taught(index)
 
-        return collage(draw, rng)
+        return collage(draw, rng, style)
 
     count = len(samples) * max(views, 1)
     return [Sample(f"collage {number}", partial(make, number)) for number in range(count)]

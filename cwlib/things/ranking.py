@@ -33,9 +33,9 @@ def find(
     logits = own_pieces(logits[0].cpu(), seeds)
     votes, scores = rank(logits.flatten(1), scores.cpu())
     mean = (votes @ logits.flatten(1)).view(1, -1, height, width).to(codes)
-    detailed = head.detailed(mean, votes.to(codes) @ kernels, codes)[0]
-    colours = guide(image, height, width).to(codes).permute(2, 0, 1).contiguous() / 255
-    fine = (average((detailed - TRIM).sigmoid(), colours, *EDGES) - 0.5).cpu().numpy()
+    detailed = head.detailed(mean, votes.to(codes) @ kernels, codes)
+    colours = guide(image, height, width).to(codes).permute(2, 0, 1).contiguous()[None] / 255
+    fine = (average((detailed - TRIM).sigmoid(), colours, *EDGES)[0] - 0.5).cpu().numpy()
     for each in fine:
         np.minimum(each, -0.25, out=each, where=(each > 0) & ~solid(each > 0))
     return scores.numpy(), fine
@@ -73,6 +73,13 @@ def sharpness(logits: Tensor) -> Tensor:
     return (logits > 1).sum(dim=-1) / (logits > -1).sum(dim=-1).clamp_min(1)
 
 
+def overlaps(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """For (..., S, N) masks, each pair's IoU, and the share of the second inside the first."""
+    masks = (logits > 0).float()
+    both, areas = masks @ masks.mT, masks.sum(dim=-1)[..., None, :]
+    return both / (areas + areas.mT - both).clamp_min(1), both / areas.clamp_min(1)
+
+
 def rank(logits: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     """Score (S, N) masks, and merge those of one thing, as in soft non-maximum suppression.
 
@@ -81,9 +88,7 @@ def rank(logits: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     Returns:
         The (M, S) weights with which each of M things averages the masks, and its falling scores.
     """
-    masks = (logits > 0).float()
-    both, areas = masks @ masks.T, masks.sum(dim=1)
-    overlap = (both / (areas[:, None] + areas - both).clamp_min(1)).numpy()
+    overlap = overlaps(logits)[0].numpy()
     left = (scores * sharpness(logits).square()).numpy()
     votes, ranked = [], list[float]()
     while len(ranked) < MOST and (left[best := left.argmax()] > LEAST or not ranked):

@@ -60,6 +60,7 @@ def train(
     checkpoint_seconds: float = 60.0,
     progress: bool = True,
     watch: Callable[[Run], object] | None = None,
+    probe: list[float] | None = None,
 ) -> Run:
     """Fit a head to images, without their labels.
 
@@ -77,6 +78,7 @@ def train(
         checkpoint_seconds: Time between checkpoints.
         progress: Show progress bars.
         watch: Called with the run after every ten steps, and after the last.
+        probe: That of this recipe's rehearsal, for the checkpoint, if it has been made already.
     """
     expect("settings", settings, Settings, "Settings, as from cwlib.preset")
     expect("checkpoint", checkpoint or "", str | os.PathLike, "a path")
@@ -97,7 +99,7 @@ def train(
     if path:
         identity |= {
             "data": batches.fingerprint,
-            "probe": rehearse(settings, samples, backbone).probe,
+            "probe": probe or rehearse(settings, samples, backbone).probe,
         }
     if path and path.exists():
         run.resume(path, identity)

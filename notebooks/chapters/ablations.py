@@ -137,4 +137,4 @@ assert own["mBO-i"].idxmax() == own["masks"].idxmax() == "Frozen"
 # ## What we learned
 #
 # The P-W-P walk at the paper's temperature on a frozen backbone is the recipe. cwlib's own
-# model [drops the other walk](beyond.ipynb).
+# recipes [drop the other walk from the loss](beyond.ipynb).

@@ -28,8 +28,8 @@ torch.set_grad_enabled(False)
 segmenter = Segmenter(device=device, precision="float32")
 
 
-def gallery(names, segment=segmenter):
-    found = segment([sample.image() for sample in examples(names, dataset, data)])
+def gallery(names):
+    found = segmenter([sample.image() for sample in examples(names, dataset, data)])
     rows = [[result.image, result.overlay(result.regions), result.overlay()] for result in found]
     labels = [f"{len(result.slots)} and {len(result)}" for result in found]
     return display.gallery(rows, ["Image", "Regions", "Objects"], labels)
@@ -37,18 +37,197 @@ def gallery(names, segment=segmenter):
 
 # %% tags=["remove-input"]
 display.figure(
-    gallery("astronaut coins flower"),
+    gallery("astronaut coins chelsea"),
     "Three photographs, each beside its regions and its objects.",
-    "The default model gives two levels: *regions*, which are slots, and the *objects* that subdivide them. Their counts are on the left.",
+    "The default model gives two levels: *objects*, which are slots, and *regions*, which join objects that look alike. Their counts are on the left.",
 )
 
 # %% [markdown]
+# ## Teaching the slots
+#
+# The paper's walk asks a patch to return to one that *looks like* it, so its slots find categories. We keep the walk, and ask the
+# patch to return to its own *object*, as a teacher sees it. For two pixels $i$ and $j$ of one group $g$, the loss is
+#
+# $$
+# -\log \Big(\epsilon + |g| \sum_k \frac{M_{ik} M_{jk}}{\sum_n M_{nk}} \Big).
+# $$
+#
+# That is P-W-P with a target that spreads evenly over the group, and it needs no matching of slots to groups.
+#
+# 1. **The teacher** is the [things head](things.ipynb), which learned from [the backbone's attention](#a-third-walk) and has seen no label. Its best masks that fit together are the groups,
+#    and the rest is one background. It sees 448 pixels, and the slots train on collages of 336.
+# 2. **Slots start from seeds.** A copy of that head, which goes on learning from the groups, proposes 15 slots. One more is the background.
+# 3. **They compete** for the patches in two rounds, and draw their own edges at a quarter of a patch. Each learns a score. That and the proposals have losses of their own, and the walk's share of the gain below was not measured.
+# 4. **W-P-W merges them.** Two slots that share an object cost nothing in the loss, and the walk then goes between them.
+#    A slot whose score times its salience is below `split` drops out.
+# 5. **Edges are refined**, and objects with like features form the regions.
+#
+# All but the regions runs on the device, on a batch, and [`Segmenter.slots`](#cwlib.Segmenter.slots) gives masks and vectors that carry gradients.
+#
+# ## Results
+
+# %% tags=["remove-cell"]
+runs = {"default": "Default", "default-start": "One step", "grouping": "Grouping"}
+own, semantic = (
+    pd.concat(results.own(run, task=task).assign(Model=name) for run, name in runs.items())
+    for task in ("discovery", "semantic")
+)
+columns = ["mBO-i", "FG-ARI", "mBO-c"]
+ours = own[own["Model"] == "Default"]
+rows = own[own["Protocol"] == "standard"]
+rival = rows.query("Model == 'Default' and Method == 'Few objects, k-means'")
+shown = rows[~rows["Method"].str.contains("k-means")]
+shown = pd.concat([shown, rival.assign(Model="k-means", Method="Few objects")])
+shown = shown.sort_values("Method", key=lambda m: m.str[0].map("OFR".index), kind="stable")
+mean = shown.groupby(["Model", "split", "Method"])[[*columns, "masks"]].mean()
+gain, learned = ((mean.loc["Default"] - mean.loc[m]).dropna() for m in ("Grouping", "One step"))
+assert (gain.loc[["voc:val", "coco:val"], columns] > 0).all(axis=None)
+learned = learned.loc[("voc:val", "Objects")]
+assert 2 * learned["mBO-i"] < gain.loc[("voc:val", "Objects"), "mBO-i"] and learned["masks"] < 0
+timed = results.curve(ours["curve"].iloc[0])
+hardware = "{threads} of the {cores} cores of an {device}".format(**timed["hardware"])
+others = results.scores("default").query("Method == 'Objects' and not outdated")
+known = results.own(*runs, "default-shipped", "grouping-model", "adapt-scenes", "adapt-coco")
+others = others[~others["run"].isin(known["run"]) | ~others["test"].isin(known["test"])]
+
+# %% tags=["remove-input", "nbval-check-output"]
+display.say(
+    f"[The default experiment](../experiments/default.ipynb) trains one recipe for both datasets ({results.about(ours)}), without labels and without any COCO image. From cached features that took {timed['training_seconds'] / 60:.1f} minutes on {hardware}. The tables give the mean and standard deviation over {ours['seed'].nunique()} seeds."
+)
+
+# %% [markdown]
+# *mBO-i* is each true object's best overlap with a mask, and *mBO-c* each class's; [Protocols and scores](../protocols.md) defines them and FG-ARI.
+# Read FG-ARI beside mBO: on VOC [a single segment](discovery.ipynb) scores much of it. More masks flatter mBO, so *few objects* is held to 6 masks on VOC and 7 on COCO
+# ([Lin et al., 2014](https://arxiv.org/abs/1405.0312)), as published slot methods are. There are three controls:
+#
+# - *One step* is one seed of the recipe after a single step, and so shows what the things head brings.
+# - *Grouping* [clusters the attention](#a-third-walk), at 448 pixels. Its COCO scores are in bfloat16, and all others in float32.
+# - *k-means* has the default's features and, image by image, its number of masks. Its edges are refined too.
+
+# %% tags=["remove-input", "nbval-check-output"]
+for split in ("voc:val", "coco:val"):
+    part = shown[shown["split"] == split]
+    display.table(
+        results.over_seeds(part, ["Method", "Model"], columns),
+        f"**Measured** on {part['Images'].iloc[0]}, standard protocol, DINOv2 ViT-S/14 with registers.",
+    )
+display.say(
+    f"Most of the gain in mBO-i is the things head's. On VOC, training adds {learned['mBO-i']:.1f} to the objects' mBO-i and {learned['FG-ARI']:.1f} to their FG-ARI, with fewer masks."
+)
+display.measured(others, ["Method"], columns)
+
+# %% tags=["remove-cell"]
+few = ours[(ours["Method"] == "Few objects") & ours["split"].str.endswith(":val")]
+few = few.sort_values("Images", ascending=False, kind="stable")
+reported = results.reported_by_score("Discovery").astype({"Masks": int})
+reported = reported.sort_values("Dataset", ascending=False, kind="stable")
+means = few.groupby(["dataset", "Protocol"])[columns].mean()
+lead = means - reported.groupby(["Dataset", "Protocol"])[columns].max().loc[means.index]
+assert (lead["mBO-i"] > 2).all() and -2 < lead.loc[("VOC", "spot"), "mBO-c"] < 0
+rim = means.loc[("VOC", "standard"), "mBO-i"] - means.loc[("VOC", "spot"), "mBO-i"]
+
+# %% [markdown]
+# ## Beside published scores
+
+# %% tags=["remove-input", "nbval-check-output"]
+display.say(
+    f"Published scores follow [two protocols](../protocols.md). SPOT ([Kakogeorgiou et al., 2024](https://arxiv.org/abs/2312.00648)) counts VOC's unlabelled rim as background, which lowers our own mBO-i there by {rim:.1f} points, and it keeps COCO's crowds. So each is set only beside *few objects* under its own rule."
+)
+notes = {
+    "spot": "with DINO ViT-B/16.",
+    "standard": "or under one close to it. [CODA](https://arxiv.org/abs/2601.01224) decodes with Stable Diffusion, and FT-DINOSAUR fine-tunes DINOv2 ViT-B/14.",
+}
+for protocol, note in notes.items():
+    part = results.over_seeds(few[few["Protocol"] == protocol], ["Images"], columns)
+    display.table(part, f"**Measured** under the `{protocol}` protocol.")
+    part = reported[reported["Protocol"] == protocol]
+    part = part.assign(Method=part["Method"] + ", " + part["Dataset"])
+    display.noted(
+        part[["Method", *columns, "Masks", "Source"]],
+        ["Source"],
+        f"**Reported** under it on the full validation sets, {note}",
+    )
+
+# %% [markdown]
+# Like with like, cwlib's mBO-i is ahead of the best of them on both datasets. Its mBO-c on VOC is just behind SPOT-M's. Compare these with care. Our images are subsets, and the COCO one is not a random sample. Our
+# backbone is DINOv2, we refine edges, and we did not run the other methods ourselves.
+#
+# ## The paper's two limitations
+#
+# Are they gone? Two subsets of the VOC images put them to the test.
+
+# %% tags=["remove-input", "nbval-check-output"]
+subsets = shown[
+    shown["split"].str.contains("object") & shown["Model"].isin(["Default", "Grouping"])
+]
+for images, part in reversed(list(subsets[subsets["Method"] != "Few objects"].groupby("Images"))):
+    table = results.over_seeds(part, ["Method", "Model"], columns[:2])
+    display.table(table, f"**Measured** on {images}.")
+touching = mean.loc[("Default", "voc:val, like objects touch"), "mBO-i"]
+assert touching["Objects"] > touching["Regions"] + 5
+assert mean.loc[("Default", "voc:val, one object", "Objects"), "masks"] < 4
+
+# %% [markdown]
+# A picture of one object gets fewer masks than the paper's four slots. Where like objects touch, the objects
+# score above the regions, which do not part them.
+#
+# ## One category, one colour
+#
+# The paper's appendix A3.2 runs k-means over the slots of a whole collection. On VOC, sky, grass and
+# walls then use up clusters, though the benchmark counts them all as one background.
+# [`cwlib.categorise`](#cwlib.categorise) instead links each object to its ten nearest in the collection, and lets
+# its score and the class token's attention spread along the links. What stays unattended is background, and the
+# rest is clustered by the structure of the links, in which small or doubtful objects only follow. Labels only match the clusters to classes, for
+# scoring.
+
+# %% tags=["remove-input", "nbval-check-output"]
+semantic = semantic.query("Model == 'Default' or Method == 'walks'")
+semantic = semantic.replace({"walks": "Walks", "kmeans": "k-means (A3.2)"})
+display.table(
+    results.over_seeds(semantic, ["Method", "Model"], ["mIoU", "Pixel accuracy"]),
+    f"**Measured** on {semantic['Images'].iloc[0]} with 21 categories and the standard protocol. Masks counts the categories in an image.",
+)
+
+# %% [markdown]
+# ## Other kinds of image
+#
+# [`cwlib train`](../command.md#cwlib-train), which is the `adapt` recipe, starts from the default model and repeats the lesson on your images.
+# Each view is one image with a few of the teacher's things pasted in. Crowded collages of the generated scenes taught it to cut large shapes up.
+
+# %% tags=["remove-input", "nbval-check-output"]
+after = results.own("adapt-scenes", "adapt-coco")
+before = pd.concat([results.own("default-shipped"), ours.query("seed == 0 and dataset == 'COCO'")])
+both = pd.concat([before.assign(Model="Default"), after.assign(Model="Adapted")])
+both = both[both["split"].isin(["scenes:test", "coco:val"])]
+both = both.query("Method == 'Objects' and Protocol == 'standard'")
+both = both.sort_values("Images", ascending=False, kind="stable")
+scenes, coco = (after[after["split"] == split] for split in ("scenes:test", "coco:val"))
+display.table(
+    results.over_seeds(both, ["Images", "Model"], columns[:2]),
+    f"**Measured** for the objects, standard protocol. It was adapted to other generated scenes ({results.about(scenes)}, {scenes['seed'].nunique()} seeds), or to {coco['trained on'].iloc[0]} images of COCO `train2017` (one seed).",
+)
+change = both.pivot_table(columns[:2], "split", "Model").T.groupby(level=0).diff(-1).dropna()
+assert (change["scenes:test"] > 0).all() and change["coco:val"].min() < 0
+
+# %% [markdown]
+# It gains on the scenes, which are unlike its training images. On a few everyday photographs it loses mBO, so keep the default for those.
+#
+# ## Failures
+
+# %% tags=["remove-input"]
+display.figure(
+    gallery("coffee rocket"),
+    "Two photographs on which the regions and objects are wrong.",
+    "Chosen to show two kinds of failure. What the slots are unsure of, such as the saucer, comes out ragged. Things that look alike, such as the towers, can be one object.",
+)
+
+# %% [markdown]
+# There are also only 15 slots for things, so in a crowd some share one, as the coins above do.
+#
 # ## One change at a time
 #
-# Each rung of [the ladder experiment](../experiments/ladder.ipynb) keeps the changes above it. The ladder describes the
-# recipe and did not select it; the [model card](../model-card.md) says how settings were chosen. With one seed,
-# a difference of a point or two may be noise. *mBO-i* is each true object's best overlap with a mask, and *mBO-c* each
-# class's; [Protocols and scores](../protocols.md) defines them and FG-ARI.
+# How far does the paper's own target go? [The ladder experiment](../experiments/ladder.ipynb) leads from its recipe to cwlib's `grouping`, and each rung keeps the changes above it.
+# The ladder describes that recipe and did not select it. With one seed, a difference of a point or two may be noise.
 
 # %% tags=["remove-cell"]
 start = results.last_stage(results.own("discovery-coarse"))
@@ -58,7 +237,7 @@ ladder = pd.concat(
     [start[:1].assign(recipe="0. The paper's recipe"), rungs.query("Method == 'Slots'")]
 )
 names = {"recipe": "Rung", "masks": "Masks"}
-columns = ["mBO-i", "FG-ARI", "mBO-c", "masks"]
+columns = [*columns, "masks"]
 last = rungs[rungs["recipe"] == rungs["recipe"].max()]
 gains = ladder["mBO-i"].diff().to_numpy()
 assert gains[9] == max(gains[1:]) and last["mBO-i"].max() - last["mBO-i"].min() < 2
@@ -107,10 +286,11 @@ display.table(
 display.source(grouping.walk_overlap)
 
 # %% tags=["remove-cell"]
+grouped = Segmenter(ROOT / "book/models/grouping.safetensors", backbone=segmenter.backbone).model
 pixels = View(448).pixels(examples("astronaut", dataset, data)[0].image())
 features, attention = segmenter.backbone.attend(pixels[None])
-parts = segmenter.model.parts(features)[0]
-overlap = grouping.walk_overlap(attention[0, 1:], segmenter.model.masks(features)[0].flatten(1))
+parts = grouped.parts(features)[0]
+overlap = grouping.walk_overlap(attention[0, 1:], grouped.masks(features)[0].flatten(1))
 starts, rows = [(8, 14), (26, 22)], []
 for row, column in starts:
     maps = [
@@ -133,8 +313,8 @@ display.figure(
 # %% [markdown]
 # Patches are joined by average linkage until groups differ by more than the setting `split`, so the
 # picture decides how many there are. A group that the class token attends to is parted into its
-# separate pieces. These are the **objects**. Each then goes to the slot that its patches walk to;
-# slots that win nothing vanish, and slots with like features merge. These are the **regions**.
+# separate pieces. These are the objects. Each then goes to the slot that its patches walk to;
+# slots that win nothing vanish, and slots with like features merge. These are the regions.
 #
 # How much of this is the trained head's doing? Two controls replace it:
 
@@ -146,201 +326,11 @@ display.table(
 
 # %% [markdown]
 # For objects, next to none: attention alone scores as well, and at the same `split` it needs fewer
-# masks. What the trained slots add is the regions, and a vector for each.
+# masks. That is why the default model learns from the attention. The grouping has no limit of slots, so it can
+# suit a crowd: in a checkout, `cwlib.Segmenter("book/models/grouping.safetensors")` is that model.
 #
-# ## Results
-
-# %% tags=["remove-cell"]
-own = results.own("default")
-rows = own[own["Protocol"] == "standard"]
-subsets = rows[rows["Images"].str.contains("object") & rows["Method"].isin(["Regions", "Objects"])]
-semantic = results.own("default", task="semantic")
-semantic = semantic.replace({"walks": "Walks across the collection", "kmeans": "k-means (A3.2)"})
-few = own[(own["Method"] == "Few objects") & own["split"].str.endswith(":val")]
-few = few.sort_values("Images", ascending=False, kind="stable")
-reported = results.reported_by_score("Discovery").astype({"Masks": int})
-reported = reported.sort_values("Dataset", ascending=False, kind="stable")
-columns = ["mBO-i", "FG-ARI", "mBO-c"]
-others = results.scores("default").query("Method == 'Objects' and not outdated")
-known = results.own("default", "default-shipped", "objects", "objects-start")
-others = others[~others["run"].isin(known["run"]) | ~others["test"].isin(known["test"])]
-ours, theirs = (
-    few.groupby(["dataset", "Protocol"])[columns].mean(),
-    reported.groupby(["Dataset", "Protocol"])[columns].max(),
-)
-lead = ours - theirs.loc[ours.index]
-assert lead.loc["VOC", "mBO-i"].abs().max() < 2 < lead.loc["COCO", "mBO-i"].min()
-assert lead.loc["VOC", "mBO-c"].max() < 0 and lead.loc["COCO", "FG-ARI"].min() < 0
-gaps = few[few["dataset"] == "VOC"].groupby("Protocol")["mBO-i"].mean()
-rim = gaps["standard"] - gaps["spot"]
-timed = results.curve(rows["curve"].iloc[0])
-minutes = timed["training_seconds"] / 60
-hardware = "{threads} of the {cores} cores of an {device}".format(**timed["hardware"])
-
-# %% tags=["remove-input", "nbval-check-output"]
-display.say(
-    f"[The default experiment](../experiments/default.ipynb) trains one recipe for both datasets ({results.about(rows)}), without labels and without any COCO image. From cached features that took {minutes:.1f} minutes on {hardware}. The tables give the mean and standard deviation over {rows['seed'].nunique()} seeds. VOC's standard scores are in float32, and the rest [in bfloat16](efficiency.ipynb#does-bfloat16-change-the-scores)."
-)
-
-# %% [markdown]
-# More masks flatter mBO, so *few objects* is held to 6 masks on VOC and 7 on COCO
-# ([Lin et al., 2014](https://arxiv.org/abs/1405.0312)), as published slot methods are. Each k-means row has the same features, the same
-# refinement and, image by image, the same number of clusters as the row above it. Read FG-ARI
-# beside mBO: on VOC it is little more than [a single segment scores](discovery.ipynb).
-
-# %% tags=["remove-input", "nbval-check-output"]
-for split in ("voc:val", "coco:val"):
-    part = rows[rows["split"] == split]
-    part = part.sort_values("Method", key=lambda m: m.str[0].map("OFR".index), kind="stable")
-    display.table(
-        results.over_seeds(part, ["Method"], columns), f"**Measured** on {part['Images'].iloc[0]}."
-    )
-    assert part.groupby("Method")["mBO-i"].mean().idxmax() == "Objects"
-display.measured(others, ["Method"], columns)
-
-# %% [markdown]
-# ## Beside published scores
-
-# %% tags=["remove-input", "nbval-check-output"]
-display.say(
-    f"Published scores follow [two protocols](../protocols.md). SPOT ([Kakogeorgiou et al., 2024](https://arxiv.org/abs/2312.00648)) counts VOC's unlabelled rim as background, which lowers our own mBO-i there by {rim:.1f} points, and it keeps COCO's crowds. So each is set only beside *few objects* under its own rule."
-)
-notes = {
-    "spot": "with DINO ViT-B/16.",
-    "standard": "or under one close to it. [CODA](https://arxiv.org/abs/2601.01224) decodes with Stable Diffusion, and FT-DINOSAUR fine-tunes DINOv2 ViT-B/14.",
-}
-for protocol, note in notes.items():
-    part = results.over_seeds(few[few["Protocol"] == protocol], ["Images"], columns)
-    display.table(part, f"**Measured** under the `{protocol}` protocol.")
-    part = reported[reported["Protocol"] == protocol]
-    part = part.assign(Method=part["Method"] + ", " + part["Dataset"])
-    display.noted(
-        part[["Method", *columns, "Masks", "Source"]],
-        ["Source"],
-        f"**Reported** under it on the full validation sets, {note}",
-    )
-
-# %% [markdown]
-# Like with like, cwlib's mBO-i on VOC is level with the best of them, and its mBO-c is behind. On COCO its mBO-i is
-# ahead, and its FG-ARI is behind the best. Compare these with care. Our images are subsets, and the COCO one is not a random sample. Our
-# backbone is DINOv2, we refine edges, and we did not run the other methods ourselves.
-#
-# ## The paper's two limitations
-#
-# Are they gone? Two subsets of the VOC images put them to the test.
-
-# %% tags=["remove-input", "nbval-check-output"]
-for images, part in reversed(list(subsets.groupby("Images"))):
-    display.table(results.over_seeds(part, ["Method"], columns[:2]), f"**Measured** on {images}.")
-touching = subsets[subsets["Images"].str.contains("touch")].groupby("Method")["mBO-i"].mean()
-assert touching["Objects"] > touching["Regions"] + 10
-
-# %% [markdown]
-# Pictures of one object get fewer masks, though their background still takes several. Where like objects
-# touch, the objects score far above the regions, which cannot part them.
-#
-# ## One category, one colour
-#
-# The paper's appendix A3.2 runs k-means over the slots of a whole collection. On VOC, sky, grass and
-# walls then use up clusters, though the benchmark counts them all as one background.
-# [`cwlib.categorise`](#cwlib.categorise) instead links each object to its ten nearest in the collection, and lets
-# the class token's attention spread along the links. What stays unattended is background, and the
-# rest is clustered by the structure of the links. Labels only match the clusters to classes, for
-# scoring.
-
-# %% tags=["remove-input", "nbval-check-output"]
-table = results.over_seeds(semantic, ["Method"], ["mIoU", "Pixel accuracy"])
-display.table(
-    table,
-    f"**Measured** on {semantic['Images'].iloc[0]} with 21 categories, the default model and the standard protocol. Masks counts the categories in an image.",
-)
-
-# %% [markdown]
-# ## Failures
-
-# %% tags=["remove-input"]
-display.figure(
-    gallery("coffee rocket grass"),
-    "Three photographs on which the regions and objects are wrong.",
-    "Chosen to show three kinds of failure. Things that belong together in use, such as a cup, its saucer and spoon, can be one object. Thin things against a plain sky keep a halo a patch wide. A picture with no object, only texture, is still cut into pieces.",
-)
-
-# %% [markdown]
-# A herd of small animals is also often a few masks and not one each, since an object needs several
-# patches of its own.
-#
-# ## Teaching the slots
-#
-# The paper's walk asks a patch to return to one that *looks like* it, so its slots find categories. The `objects`
-# recipe asks it to return to its own *object*, as a teacher sees it. For two pixels $i$ and $j$ of one group $g$, the loss is
-#
-# $$
-# -\log \Big(\epsilon + |g| \sum_k \frac{M_{ik} M_{jk}}{\sum_n M_{nk}} \Big).
-# $$
-#
-# That is P-W-P with a target that spreads evenly over the group, and it needs no matching of slots to groups.
-#
-# 1. **The teacher** is the [things head](things.ipynb), which has seen no label. Its best masks that fit together are the groups,
-#    and the rest is one background. It sees 448 pixels, and the slots train on collages of 336.
-# 2. **Slots start from seeds.** A copy of that head, which goes on learning from the groups, proposes 15 slots. One more is the background.
-# 3. **They compete** for the patches in two rounds, and draw their own edges at a quarter of a patch. Each learns a score. That and the proposals have losses of their own, and the walk's share of the gain below was not measured.
-# 4. **W-P-W merges them.** Two slots that share an object cost nothing in the loss, and the walk then goes between them.
-#    A slot whose score times its salience is below `split` drops out.
-#
-# All of that runs on the device, on a batch, and [`Segmenter.slots`](#cwlib.Segmenter.slots) gives masks and vectors that carry gradients.
-# Edges are then refined, and objects with like features form the regions. The default model is still the one above; in a checkout,
-# `cwlib.Segmenter("book/models/objects.safetensors")` is this one.
-
-# %% tags=["remove-input"]
-taught = Segmenter(ROOT / "book/models/objects.safetensors", backbone=segmenter.backbone)
-display.figure(
-    gallery("astronaut coffee chelsea", taught),
-    "Three photographs, each beside the regions and objects of the taught slots.",
-    "The taught slots' regions and objects, with their counts on the left. The saucer shows a failure: what the slots are unsure of comes out ragged.",
-)
-
-# %% tags=["remove-cell"]
-runs = {"default": "Default", "objects-start": "One step", "objects": "Taught"}
-both, kinds = (
-    pd.concat(results.own(run, task=task).assign(Model=name) for run, name in runs.items())
-    for task in ("discovery", "semantic")
-)
-spot = both.query("Protocol == 'spot' and Model == 'Taught' and Method == 'Few objects'")
-both = both[both["Protocol"] == "standard"]
-rival = both.query("Model == 'Taught' and Method == 'Few objects, k-means'")
-shown = both[~both["Method"].str.contains("k-means")]
-shown = pd.concat([shown, rival.assign(Model="k-means", Method="Few objects")])
-shown = shown.sort_values("Method", key=lambda m: m.str[0].map("OFR".index), kind="stable")
-mean = shown.groupby(["Model", "split", "Method"])[[*columns, "masks"]].mean()
-gain, learned = (
-    (mean.loc["Taught"] - mean.loc[model]).dropna() for model in ("Default", "One step")
-)
-single = mean.xs(("voc:val, one object", "Objects"), level=[1, 2])["masks"]
-assert (gain.loc[["voc:val", "coco:val"], columns] > 0).all(axis=None)
-assert (spot.groupby("dataset")["mBO-i"].mean() > theirs.xs("spot", level=1)["mBO-i"] + 2).all()
-
-# %% tags=["remove-input", "nbval-check-output"]
-for split in ("voc:val", "coco:val"):
-    part = shown[shown["split"] == split]
-    display.table(
-        results.over_seeds(part, ["Method", "Model"], columns),
-        f"**Measured** on {part['Images'].iloc[0]}, standard protocol, DINOv2 ViT-S/14 with registers.",
-    )
-display.say(
-    f"*Taught* covers {spot['seed'].nunique()} seeds ({results.about(spot)}). k-means has its features and its number of masks. *One step* is one seed of the same recipe after a single step, and so shows what the things head brings. Training adds {learned.loc[('voc:val', 'Objects'), 'mBO-i']:.1f} to the objects' mBO-i on VOC, and {learned.loc[('coco:val', 'Objects'), 'mBO-i']:.1f} on COCO. A VOC picture of one object gets {single['Taught']:.1f} masks, against the default's {single['Default']:.1f}."
-)
-display.table(
-    results.over_seeds(spot.sort_values("Images", ascending=False), ["Images"], columns),
-    "**Measured** for few taught objects under the `spot` protocol. Their mBO-i is ahead of the published scores above, with the same cautions.",
-)
-display.table(
-    results.over_seeds(kinds.query("Method == 'walks'"), ["Model"], ["mIoU", "Pixel accuracy"]),
-    f"**Measured** with `categorise` on {kinds['Images'].iloc[0]}, 21 categories, standard protocol. The slots' scores help to find the background.",
-)
-
-# %% [markdown]
 # ## What we learned
 #
-# Better features and a gentler loss make better slots, but the largest gain needs no training: the
-# backbone's attention knows which patches are one object, and a short walk reads that out. A head that such groups have taught, and
-# slots that walk back to its objects, then do better still. Try them on [your own photographs](photos.ipynb).
+# Better features and a gentler loss make better slots, but the paper's target can only teach categories. The
+# backbone's attention knows which patches are one object, and slots that walk back to such groups find objects better than the
+# groups do. Try them on [your own photographs](photos.ipynb).

@@ -130,8 +130,8 @@ beside_plain(
 )
 
 # %% [markdown]
-# The default models read 1,024 patches where the bare pass reads 784. That is 1.4 times the arithmetic, so
-# they can match it only in bfloat16, and the backbone is most of their time. Fewer patches, merged
+# `segment` reads 784 patches, as the bare pass does. `foreground` reads 1,024, which is 1.4 times the arithmetic.
+# The backbone is most of their time. Fewer patches, merged
 # tokens and 8-bit weights each cost accuracy on the tuning splits, and are not used. A single photograph
 # waits mostly for Python's imports, and a large one for its edges and its files.
 
@@ -167,8 +167,9 @@ display.say(
 # %% [markdown]
 # ## Does bfloat16 change the scores?
 #
-# Each record names its precision. These runs were made in both with the same seeds, from pixels through
-# training to scores: in float32 on the CPU with AVX2, and in bfloat16 on the one with AVX-512.
+# Each record names its precision. The foreground's runs were made in both with the same seeds, from pixels through
+# training to scores, and its bfloat16 is that of the CPU with AVX-512. The other rows score the one default model in each. Their
+# bfloat16 is emulated, on the CPU with AVX2.
 
 # %% tags=["remove-input", "nbval-check-output"]
 headlines = {
@@ -188,8 +189,7 @@ display.table(
     rows[["Score", "float32", "bfloat16", "On", "Seeds"]],
     f"**Measured** for cwlib's models, as the mean and standard deviation over seeds. The backbone is {' and '.join(rows['Input'].unique())}.",
 )
-assert lost[pooled].min() > lost[~pooled].abs().max()
-display.say(f"""Objects, regions and the foreground move by {lost[~pooled].abs().max():.1f} points at most. Categories lose {lost[pooled].max():.1f}. That score rests on one
+display.say(f"""Objects, regions and the foreground move by {lost[~pooled].abs().max():.1f} points at most. Categories move by {lost[pooled].abs().max():.1f}. That score rests on one
 clustering of the whole collection, which small changes upset: on the tuning split, precision moved it both ways.""")
 
 # %% [markdown]

@@ -66,7 +66,7 @@ display.figure(
 # 3. **A failed mask cannot teach itself.** If the class token attends no more to the head's foreground
 #    than to its background, the first guess is the target again. That rules out empty, full and
 #    inverted masks as resting points.
-# 4. **Rivals are dropped.** On a new photograph, [walks along the attention](beyond.ipynb) group the
+# 4. **Rivals are dropped.** On a new photograph, [walks along the attention](beyond.ipynb#a-third-walk) group the
 #    patches. A group whose mean logit is below 0.7 of the best group's is removed, and the box goes
 #    round the largest piece of one group.
 # 5. **The subject stays whole.** The [things head](things.ipynb) grows a mask from the foreground, and the box takes in what it finds above and

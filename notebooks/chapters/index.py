@@ -11,13 +11,13 @@ import torch
 from PIL import Image
 
 from cwlib import Segmenter, walks
-from cwlib.book import check_parameters, display, results
+from cwlib.book import ROOT, check_parameters, display, results
 from cwlib.book.photos import photo
 from cwlib.images import View
 
 check_parameters(In)
 torch.set_grad_enabled(False)
-segmenter = Segmenter(device=device, precision="float32")
+segmenter = Segmenter(ROOT / "book/models/grouping.safetensors", device=device, precision="float32")
 model, shown = segmenter.model, {}
 for caption, name in {"Astronaut": "astronaut", "Coffee": "coffee", "Pagoda": "china"}.items():
     pixels = View(448).pixels(photo(name).image())
@@ -69,7 +69,7 @@ released recipe found it on {released["Outcome"].eq("Found").sum()} of {len(rele
 of {salient["IoU"].mean():.1f} on ECSSD's 1,000 images, where PEEKABOO reports {reported:.1f}.""")
 
 # %% [markdown]
-# Both heads train in minutes on a CPU. After `pip install .` in a checkout:
+# From cached features, both heads train in minutes on a CPU. After `pip install .` in a checkout:
 #
 # ```python
 # import cwlib

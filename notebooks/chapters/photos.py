@@ -50,11 +50,11 @@ for name in ("objects", "regions", "masks", "boxes", "slots", "salience"):
     print(f"result.{name}:", getattr(result, name).shape)
 
 # %% [markdown]
-# `salience` is the backbone's attention to each object, relative to the picture's mean. Here are
-# the three highest, which their masks and boxes cut out.
+# `scores` says how much each object is like a thing, and `salience` is the backbone's attention to it, relative to the
+# picture's mean. Here are the two most salient, which their masks and boxes cut out.
 
 # %%
-subjects = (-result.salience).argsort()[:3]
+subjects = (-result.salience).argsort()[:2]
 cutouts = []
 for number in subjects:
     cutout = result.image.copy()
@@ -98,17 +98,17 @@ None if things.at(x, y) is None else ImageOps.contain(things.pick(x, y), (300, 3
 # %% [markdown]
 # ## Fewer or more objects
 #
-# `max_objects` sets a ceiling. For finer objects, lower the model's `split` setting.
+# `max_objects` sets a ceiling. For more objects, lower the model's `split` setting.
 
 # %%
-coarse = segment(photo, max_objects=3)
+coarse = segment(photo, max_objects=2)
 finer = cwlib.Segmenter(model_file, backbone=segment.backbone)
-finer.model.settings = finer.model.settings.replace(split=0.04)
+finer.model.settings = finer.model.settings.replace(split=0.002)
 row = [found.overlay() for found in (coarse, result, finer(photo))]
 
 # %% tags=["remove-input"]
 display.figure(
-    display.gallery([row], ["max_objects=3", "Default", "split=0.04"]),
+    display.gallery([row], ["max_objects=2", "Default", "split=0.002"]),
     "The same photograph with few, the default number and many objects.",
     "Three levels of detail.",
 )
@@ -123,7 +123,7 @@ display.figure(
 # %%
 if not folder:
     photos += [pixels[30:-30, 560:80:-1] for pixels in photos]
-found = [segment(image) for image in photos]
+found = segment(photos)
 labels = cwlib.categorise(found, categories)
 
 # %% tags=["remove-cell"]

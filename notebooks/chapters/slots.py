@@ -8,7 +8,7 @@
 #
 # A frozen, self-supervised vision transformer ([Caron et al., 2021](https://arxiv.org/abs/2104.14294); [Darcet et al., 2023](https://arxiv.org/abs/2309.16588)) turns an image into $N$
 # feature vectors $x \in \mathbb{R}^{N \times D}$, one for each patch. The paper calls them the
-# *parts*. This chapter and the next look inside the head that ships with cwlib, which has the
+# *parts*. This chapter and the next look inside the book's [grouping model](beyond.ipynb#one-change-at-a-time), which has the
 # paper's architecture.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
@@ -20,14 +20,14 @@ device = "cpu"
 import torch
 
 from cwlib import Segmenter, fast
-from cwlib.book import check_parameters, display
+from cwlib.book import ROOT, check_parameters, display
 from cwlib.book.photos import examples
 from cwlib.images import View
 from cwlib.slots import SlotAttention, compete
 
 check_parameters(In)
 torch.set_grad_enabled(False)
-segmenter = Segmenter(device=device, precision="float32")
+segmenter = Segmenter(ROOT / "book/models/grouping.safetensors", device=device, precision="float32")
 backbone, model = segmenter.backbone, segmenter.model
 pixels = View(448).pixels(examples("astronaut", dataset, data)[0].image())
 

@@ -65,7 +65,7 @@ display.figure(
 # %% [markdown]
 # ## A teacher that needs no training
 #
-# [Walks along the attention](beyond.ipynb) join the patches into a tree. Its 60 longest-lived groups, and their
+# [Walks along the attention](beyond.ipynb#a-third-walk) join the patches into a tree. Its 60 longest-lived groups, and their
 # connected pieces, are the candidates. Each is scored by a product:
 #
 # | Factor | Is | Counts against |
@@ -124,7 +124,6 @@ wide = timed.pivot_table("seconds", ["Hardware", "name"], "pixels", sort=False).
 small = wide[wide["Hardware"] == wide["Hardware"].iloc[0]].set_index("name")["500 x 375"]
 gain = best["cwlib"] / best["MaskCut"]
 faster = small["MaskCut at 960"] / small["detect"]
-cost = small["detect"] / small["segment"]
 
 # %% [markdown]
 # [The things experiment](../experiments/things.ipynb) trains on one collage for each of 1,200 VOC 2007 photographs and 800 of DUTS-TR. The labels of 120
@@ -147,7 +146,7 @@ display.table(
     "**Reported**, on all of COCO `val` and on VOC07 `test`. CutLER trains a whole detector on ImageNet.",
 )
 display.say(
-    f"From a JPEG file to every mask, `detect` takes {cost:.1f} times as long as `segment`, and is {faster:.1f} times as fast as MaskCut at the paper's number of patches. The methods took turns on one core, while another job used the other."
+    f"From a JPEG file to every mask, `detect` is {faster:.1f} times as fast as MaskCut at the paper's number of patches. The methods took turns on one core, while another job used the other."
 )
 display.timed(
     wide.rename(columns={"name": "Method"}),

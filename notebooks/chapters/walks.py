@@ -14,14 +14,14 @@ import torch
 from PIL import Image
 
 from cwlib import Segmenter, preset, walks
-from cwlib.book import check_parameters, display
+from cwlib.book import ROOT, check_parameters, display
 from cwlib.book.photos import examples
 from cwlib.images import View
 from cwlib.inference.results import PALETTE
 
 check_parameters(In)
 torch.set_grad_enabled(False)
-segmenter = Segmenter(device=device, precision="float32")
+segmenter = Segmenter(ROOT / "book/models/grouping.safetensors", device=device, precision="float32")
 pixels = View(448).pixels(examples("coffee", dataset, data)[0].image())
 batch = segmenter.model.parts(segmenter.backbone(pixels[None]))
 parts, slots = batch[0].cpu(), segmenter.model.slots(batch)[0].cpu()

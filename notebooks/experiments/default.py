@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Experiment: the default model
 #
-# Trains the `default` or the `objects` recipe once for each seed, and scores each model on every test set beside
+# Trains the `default` recipe, or another of cwlib's own for objects, once for each seed, and scores each model on every test set beside
 # k-means with the same features, refinement and number of masks. With `model_file` set, it also
 # writes the first seed's model, which is how the one in the package was made.
 
@@ -11,7 +11,7 @@ data = None  # the data root; None takes CWLIB_DATA, or ./data
 train_on = "{dataset}:train"  # dataset:split; their labels are not read
 tests = "voc:val coco:val"  # tune on train, and report val
 protocols = "standard spot"
-recipe = "default"  # or objects
+recipe = "default"  # or adapt, or grouping
 model = None  # score this file, and train nothing; absolute, or from the checkout
 backbone = None  # a timm ViT; None keeps the recipe's value, here and below
 size = None  # side of the images in pixels, in training and scoring

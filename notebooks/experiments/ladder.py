@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Experiment: from the paper's recipe to the default
+# # Experiment: from the paper's recipe to the grouping
 #
 # Each rung keeps the changes before it and adds its own. The rung below the first is the run of
 # [the discovery experiment](discovery.ipynb). Two controls then replace the trained slots in the finished recipe.
@@ -34,7 +34,7 @@ from cwlib.book.study import Study, means
 from cwlib.masks import to_labels
 
 study = Study("ladder", globals())
-# What each rung takes from the default recipe.
+# What each rung takes from the grouping recipe.
 RUNGS = {
     "Short schedule": "size crop views patches steps batch_size learning_rate warmup decay "
     "initial_weights",
@@ -47,12 +47,12 @@ RUNGS = {
     "Edges refined": "refine",
     "Objects from attention walks": "split merge",
 }
-default, recipes = preset("default"), {}
+last, recipes = preset("grouping"), {}
 reached = preset("paper", dataset, backbone=first_backbone)
 for number, (rung, names) in enumerate(RUNGS.items(), start=1):
-    reached = reached.replace(**{name: getattr(default, name) for name in names.split()})
+    reached = reached.replace(**{name: getattr(last, name) for name in names.split()})
     recipes[f"{number}. {rung}"] = study.recipe(reached)
-assert reached == default, "The rungs must end at the default recipe."
+assert reached == last, "The rungs must end at the grouping recipe."
 experiments = study.experiments(recipes, finished=True)
 
 
