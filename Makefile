@@ -6,7 +6,7 @@ SCALE ?= book
 INSTALLED := $(VENV)/.cwlib-installed
 STRICT := -W --keep-going -q
 
-.PHONY: gpu gpu-import experiments book notebooks html test lint install
+.PHONY: gpu gpu-import experiments book notebooks html test pytest lint install
 
 # It works on a copy, so that the stored outputs, which nbval compares with, stay as they are.
 book: $(INSTALLED) ## Execute the chapters and write _build/html/index.html
@@ -35,11 +35,13 @@ html: $(INSTALLED)
 	rm -rf _build
 	jupyter-book build . $(STRICT)
 
+test: lint pytest ## Lint, types, pytest and nbval
+
 # The tests start many processes, which fault in their memory much sooner in huge pages. Those
 # with two threads share the cores, so a thread must not spin while it waits.
-test: export OMP_WAIT_POLICY := PASSIVE
-test: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1
-test: lint html ## Lint, types, pytest and nbval
+pytest: export OMP_WAIT_POLICY := PASSIVE
+pytest: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1
+pytest: html
 	OMP_NUM_THREADS=1 pytest -n logical --maxprocesses 4 --dist loadgroup
 
 lint: $(INSTALLED)

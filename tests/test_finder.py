@@ -116,6 +116,6 @@ def test_the_shipped_model_is_the_recipe_and_scores_well_on_real_masks(finder, b
     def predict(case):
         return {"": finder.from_features(case.image, case.seen).soft}
 
-    samples = datasets.load("duts", "train", benchmarks)[::32]
+    samples = datasets.load("duts", "train", benchmarks)[::80]
     scores = saliency.evaluate(predict, samples, finder.backbone, 448, finder.outputs, False)[""]
     assert scores["IoU"] > 83

@@ -78,6 +78,7 @@ def test_faulty_notebooks_are_caught(change, expected):
 
 def test_nbval_fails_when_the_librarys_temperature_changes(tmp_path):
     shutil.copytree(ROOT / "cwlib", tmp_path / "cwlib")
+    shutil.copytree(ROOT / "book/models", tmp_path / "book/models")
     shutil.copy(stored(WALKS), tmp_path)
     settings = tmp_path / "cwlib/settings.py"
     text = settings.read_text()

@@ -37,11 +37,22 @@ def phone():
         )
 
 
-@pytest.fixture
-def page(phone):
+def watched(phone):
     page, faults = phone.new_page(), []
     page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("requestfailed", lambda request: faults.append(request.url))
+    page.on("requestfailed", lambda request: faults.append(f"{request.url} {request.failure}"))
+    return page, faults
+
+
+@pytest.fixture(scope="module")
+def tab(phone):
+    """One for all the pages, since opening another takes half as long as a page does."""
+    return watched(phone)
+
+
+@pytest.fixture
+def page(phone):
+    page, faults = watched(phone)
     yield page
     page.close()
     assert not faults
@@ -50,7 +61,9 @@ def page(phone):
 @pytest.mark.parametrize(
     "path", sorted(SITE.rglob("*.html")), ids=lambda p: str(p.relative_to(SITE))
 )
-def test_page_is_whole_at_phone_width(page, path):
+def test_page_is_whole_at_phone_width(tab, path):
+    page, faults = tab
+    faults.clear()
     page.goto(path.as_uri())
     assert page.locator(".math").count() == page.locator(".math:has(.katex)").count()
     assert page.locator(".katex-error").count() == 0
@@ -63,6 +76,8 @@ def test_page_is_whole_at_phone_width(page, path):
         assert alt and "_images" not in alt
     for link in map(urlparse, page.locator("a[href]").evaluate_all("all => all.map(a => a.href)")):
         assert link.scheme != "file" or Path(url2pathname(link.path)).exists()
+    # Leaving the page before this one aborts what it was still loading.
+    assert not [fault for fault in faults if "ERR_ABORTED" not in fault]
 
 
 @pytest.mark.parametrize("chapter", ["index", "walks"])

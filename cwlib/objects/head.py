@@ -80,20 +80,17 @@ class ObjectSlots(Method, name="objects"):
         from cwlib.things.lessons import lessons  # A segmenter need not import the datasets.
 
         settings, teacher = self.settings, ThingHead.load(things.SHIPPED)
-        size, style = (
-            round(settings.train_size * self.sharper),
-            PLAIN if settings.adapt else CROWDED,
-        )
+        size = round(settings.train_size * self.sharper)
+        style = PLAIN if settings.adapt else CROWDED
         return lessons(samples, settings.views, backbone, size, progress, teach, teacher, style)
 
     def sources(self, rng: np.random.Generator, patch: int) -> list[Source]:
         return things.collage_sources(self.settings.train_size, patch)
 
     def prepare(self, epoch: Iterable[tuple[Tensor, ...]]) -> None:
-        if (
-            self.settings.adapt
-        ):  # Its mean features stay too: a few photographs' hold their subjects.
-            return self.restore(self.load(SHIPPED).state_dict())
+        if self.settings.adapt:
+            # The mean features stay too, since those of a few photographs hold their subjects.
+            return self.restore(ObjectSlots.load(SHIPPED).state_dict())
         super().prepare(epoch)
         self.proposer.load_state_dict(ThingHead.load(things.SHIPPED).state_dict())
         self.kernel.load_state_dict(self.proposer.kernel.state_dict())

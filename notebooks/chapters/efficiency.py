@@ -187,7 +187,7 @@ rows["Score"] = rows["Method"] + ", " + rows["Score"]
 rows["On"] = rows["Images"] + ", " + rows["Protocol"]
 display.table(
     rows[["Score", "float32", "bfloat16", "On", "Seeds"]],
-    f"**Measured** for cwlib's models, as the mean and standard deviation over seeds. The backbone is {' and '.join(rows['Input'].unique())}.",
+    "**Measured** for cwlib's models, as the mean and standard deviation over seeds. The backbone is DINOv2 ViT-S/14 with registers.",
 )
 display.say(f"""Objects, regions and the foreground move by {lost[~pooled].abs().max():.1f} points at most. Categories move by {lost[pooled].abs().max():.1f}. That score rests on one
 clustering of the whole collection, which small changes upset: on the tuning split, precision moved it both ways.""")
