@@ -14,7 +14,7 @@ from sklearn.preprocessing import normalize
 from torch import Tensor
 
 from cwlib.errors import CwlibError, expect
-from cwlib.inference.results import Segmentation, paint
+from cwlib.inference.results import Segmentation, label_areas
 
 NEIGHBOURS = 10
 # Objects whose smoothed log salience is lower than this are background.
@@ -95,7 +95,7 @@ def _salient(features: np.ndarray, results: Sequence[Segmentation]) -> np.ndarra
 def _clear(result: Segmentation) -> np.ndarray:
     if result.scores is None:
         return np.ones(len(result), bool)
-    areas = np.array(paint(result.objects).histogram()[: len(result)])
+    areas = label_areas(result.objects, len(result))
     return result.scores * np.sqrt(areas / areas.sum()) > CLEAR
 
 

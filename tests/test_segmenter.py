@@ -72,6 +72,7 @@ def test_the_grouping_model_has_no_limit_of_slots(earlier):
     assert earlier.model.settings == cwlib.preset("grouping")
     coins, blank = earlier([photo("coins").image(), np.full((1, 5000, 3), 128, np.uint8)])
     assert len(coins) > 16 and blank.objects.shape == (1, 5000)
+    assert len(coins) > len(coins.slots) == len(np.unique(coins.regions)) > 1
 
 
 def test_a_paper_model_gives_its_slots(backbone, result):

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from cwlib.inference.results import Segmentation
+from cwlib.inference.results import Segmentation, label_areas
 
 
 def batches(sizes: Sequence[tuple[int, ...]], room: int) -> Iterator[tuple[int, ...]]:
@@ -29,7 +29,7 @@ def assemble(
     scores: Tensor | None = None,
 ) -> Segmentation:
     """Number the M ``labels`` that cover any pixel. ``slot_of`` picks their regions' ``slots``."""
-    areas = np.array(Image.fromarray(labels).histogram()[: len(slot_of)])
+    areas = label_areas(labels, len(slot_of))
     kept, object_number = _largest_first(areas)
     slot = slot_of.numpy()
     used, region_number = _largest_first(np.bincount(slot, areas))

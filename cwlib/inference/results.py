@@ -42,6 +42,11 @@ def paint(labels: np.ndarray) -> Image.Image:
     return image
 
 
+def label_areas(labels: np.ndarray, count: int) -> np.ndarray:
+    """How many pixels each of the first ``count`` of (H, W) labels has."""
+    return np.array(paint(labels).histogram()[:count])
+
+
 def overlay(image: Image.Image, labels: np.ndarray, bare: int | None = None) -> Image.Image:
     """The image in grey, tinted by (H, W) labels but for ``bare``, with white lines between."""
     line = max(1, min(labels.shape) // 400)

@@ -10,6 +10,7 @@ from torch import Tensor
 from cwlib.masks import to_labels
 from cwlib.things import ThingHead
 from cwlib.things.ranking import find
+from cwlib.things.teacher import fitting, packed
 
 # At most so many things are kept, and none that scores less.
 KEPT, LEAST = 15, 0.01
@@ -30,12 +31,8 @@ def teach(image: Image.Image, seen: Mapping[str, Tensor], head: ThingHead) -> np
     inside = masks > 0
     areas = inside.sum(axis=(1, 2))
     scores = (scores * (10 * areas.clip(1) / masks[0].size) ** SMALL).clip(max=1)
-    taken, kept = np.zeros_like(inside[0]), list[int]()
-    for index in np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > LEAST)]:
-        if len(kept) < KEPT and 2 * (inside[index] & taken).sum() < areas[index]:
-            kept.append(index)
-            taken |= inside[index]
+    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > LEAST)]
+    kept = fitting(inside, order, KEPT, 2)
     rivals = torch.from_numpy(np.concatenate([np.full_like(masks[:1], BACKGROUND), masks[kept]]))
     labels = to_labels(rivals, (2 * masks.shape[2], 2 * masks.shape[1]))
-    levels = np.array([0, *(255 * np.sqrt(scores[kept]))]).round().astype(np.uint8)
-    return np.dstack([labels, levels[labels]])
+    return packed(labels, np.sqrt(scores[kept]))

@@ -1,6 +1,6 @@
 """A thing is a group of patches that a walk along the attention does not leave."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
@@ -32,18 +32,30 @@ def teach(image: Image.Image, seen: Mapping[str, Tensor], salient: SalientHead) 
     attention, logits = seen["attention"][0, 1:], salient(seen["features"], seen["keys"])[0].cpu()
     masks, lives = candidates(grouping.linked(grouping.walk_overlap(attention)), *logits.shape)
     scores = score(masks, lives, normalize(attention, p=1, dim=1).cpu(), logits)
-    taken, kept = torch.zeros_like(logits), list[int]()
-    for index in scores.argsort(descending=True, stable=True).tolist():
-        if len(kept) < KEPT and (masks[index] * taken).sum() < 0.2 * masks[index].sum():
-            kept.append(index)
-            taken = taken.maximum(masks[index])
+    order = scores.argsort(descending=True, stable=True).tolist()
+    kept = fitting(masks.numpy() > 0, order, KEPT, 5)
     masks, soft = masks[kept], logits.sigmoid()
     # Groups spill half a patch over an object's edge. The foreground head has learned not to.
     inside = (masks * soft).sum((1, 2), keepdim=True) > 0.6 * masks.sum((1, 2), keepdim=True)
     size = DETAIL * logits.shape[1], DETAIL * logits.shape[0]
     masks = refine(masks * soft.where(inside, 0.85), image.resize(size), near=True)
     labels = to_labels(torch.cat([torch.full_like(masks[:1], 0.5), masks]), size)
-    levels = np.array([0, *(255 * scores[kept]).tolist()]).round().astype(np.uint8)
+    return packed(labels, scores[kept].numpy())
+
+
+def fitting(masks: np.ndarray, order: Iterable[int], most: int, parts: int) -> list[int]:
+    """In ``order``, up to ``most`` bool masks of which earlier ones cover under 1 / ``parts``."""
+    taken, kept = np.zeros(masks.shape[1:], bool), list[int]()
+    for index in order:
+        if len(kept) < most and parts * (masks[index] & taken).sum() < masks[index].sum():
+            kept.append(index)
+            taken |= masks[index]
+    return kept
+
+
+def packed(labels: np.ndarray, worth: np.ndarray) -> np.ndarray:
+    """(H, W, 2) uint8: each pixel's label, and 255 times that thing's ``worth``, or 0 for none."""
+    levels = np.array([0, *(255 * worth)]).round().astype(np.uint8)
     return np.dstack([labels, levels[labels]])
 
 
