@@ -69,6 +69,8 @@ def test_every_output_is_the_same_through_timm(monkeypatch):
     fused, plain = (Backbone.of(GROUPING, device="cpu", precision="float32") for _ in range(2))
     outputs = "features", "keys", "heads", "attention"
     ours = fused.look(pixels, outputs)
+    for name in outputs[1:]:  # Without the features, the pass stops early.
+        assert torch.equal(fused.look(pixels, [name])[name], ours[name])
     monkeypatch.setattr(FusedViT, "fits", lambda _: False)
     monkeypatch.setattr(FusedViT, "__call__", None)
     assert_close(plain.look(pixels, outputs), ours, atol=1e-3, rtol=1e-3)

@@ -54,8 +54,13 @@ class FusedViT:
             for block in vit.blocks
         )
 
-    def __call__(self, images: Tensor, blocks: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
-        """(B, 3, H, W) images to (B, tokens, D) features, and the ``qkv`` of these ``blocks``."""
+    def __call__(
+        self, images: Tensor, blocks: Sequence[int], features: bool = True
+    ) -> tuple[Tensor, list[Tensor]]:
+        """(B, 3, H, W) images to (B, tokens, D) features, and the ``qkv`` of these ``blocks``.
+
+        Without ``features``, it stops at the last of those, and the tokens are unfinished.
+        """
         vit, kept = self.vit, []
         stream = vit.norm_pre(vit._pos_embed(vit.patch_embed(images))).float().contiguous()
         branch = torch.zeros_like(stream, dtype=self.dtype)
@@ -69,6 +74,8 @@ class FusedViT:
             projected = linear(add_and_norm(stream, branch, block.norm1), *qkv)
             if index in blocks:
                 kept.append(projected)
+            if not features and len(kept) == len(blocks):
+                return stream, kept
             branch = linear(_attend(projected, block.attn.num_heads), *out)
             del projected  # So that it is gone before the widest tensor is made.
             normed = add_and_norm(stream, branch, block.norm2).flatten(0, 1)

@@ -166,7 +166,7 @@ class Backbone:
             return {"features": self(pixels)}
         if not self.attends:
             raise CwlibError(f"This needs a ViT's keys or attention, which {self.name} lacks.")
-        parts = [self._look(part, "attention" in outputs) for part in self._images(pixels)]
+        parts = [self._look(part, outputs) for part in self._images(pixels)]
         seen = {name: torch.cat([part[name] for part in parts]) for name in outputs}
         rows = pixels.shape[1] // self.patch
         return {k: v if k == "attention" else grid(self.vit, v, rows) for k, v in seen.items()}
@@ -203,11 +203,13 @@ class Backbone:
         found = self.vit(images)
         return (found[-1] if isinstance(found, list | tuple) else found).permute(0, 2, 3, 1).float()
 
-    def _look(self, images: Tensor, attention: bool) -> dict[str, Tensor]:
+    def _look(self, images: Tensor, outputs: Sequence[str]) -> dict[str, Tensor]:
+        attention = "attention" in outputs
         blocks = ATTENTION_BLOCKS if attention else ATTENTION_BLOCKS[-1:]
         maps, skip = [], self.vit.num_prefix_tokens
         with autocast(self.device, self.dtype):
-            tokens, projections = self._tokens(images, [len(self.vit.blocks) + n for n in blocks])
+            numbers = [len(self.vit.blocks) + n for n in blocks]
+            tokens, projections = self._tokens(images, numbers, "features" in outputs)
             for index, projected in zip(blocks, projections, strict=True):
                 queries, keys = _heads(self.vit.blocks[index].attn, projected)
                 if attention:
@@ -221,10 +223,12 @@ class Backbone:
             seen["attention"] = torch.cat([maps[-1][:, :1], mean[:, 1:]], 1) * mean.shape[-1]
         return seen
 
-    def _tokens(self, images: Tensor, blocks: Sequence[int] = ()) -> tuple[Tensor, list[Tensor]]:
-        """(B, 3, H, W) images to (B, tokens, D) features, and the ``qkv`` of these ``blocks``."""
+    def _tokens(
+        self, images: Tensor, blocks: Sequence[int] = (), features: bool = True
+    ) -> tuple[Tensor, list[Tensor]]:
+        """(B, tokens, D) features of images, if wanted, and the ``qkv`` of these ``blocks``."""
         if self._fused:
-            return self._fused(images, blocks)
+            return self._fused(images, blocks, features)
         if not blocks:
             return self.vit.forward_features(images), []
         # timm's annotation leaves out the prefix tokens.
