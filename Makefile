@@ -37,10 +37,12 @@ html: $(INSTALLED)
 
 test: lint pytest ## Lint, types, pytest and nbval
 
-# The tests start many processes, which fault in their memory much sooner in huge pages. Those
-# with two threads share the cores, so a thread must not spin while it waits.
+# The tests start many processes. They fault in their memory much sooner in huge pages, and should
+# not each compile cwlib. Those with two threads share the cores, so none may spin while it waits.
 pytest: export OMP_WAIT_POLICY := PASSIVE
 pytest: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1
+pytest: export PYTHONPATH := $(CURDIR)/tests/startup
+pytest: export PYTHONDONTWRITEBYTECODE :=
 pytest: html
 	OMP_NUM_THREADS=1 pytest -n logical --maxprocesses 4 --dist loadgroup
 

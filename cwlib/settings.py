@@ -141,6 +141,7 @@ class Settings:
     def __post_init__(self) -> None:
         if self.own is None and self.method not in METHODS:
             raise CwlibError(f"method must be one of {METHODS}, not {self.method!r}.")
+        unread = self.unread()
         for field in FIELDS:
             value = _typed(field.name, getattr(self, field.name), field.type)
             if field.name == "threshold":
@@ -148,7 +149,7 @@ class Settings:
             if isinstance(value, int | float) and not isinstance(value, bool):
                 _check_range(field.name, value)
             if value != field.default:
-                _refuse(field.name, self.unread())
+                _refuse(field.name, unread)
             object.__setattr__(self, field.name, value)
         if not self.size and self.method != "peekaboo" and self.own is None:
             raise CwlibError("size must be more than 0, not 0.")

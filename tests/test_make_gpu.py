@@ -32,7 +32,8 @@ def test_a_rehearsal_needs_no_jupyter_survives_a_failure_and_resumes(tmp_path):
     command = [sys.executable, "-m", "cwlib.book.gpu", "--device", "cpu", "--plan", "plan.yml"]
     command += ["--size", "32", "--scale", "0.01", "--book", "book", "--minutes", "600"]
     command += ["profile", "test-graphs", "time-without", "time-speed-ups", "experiments"]
-    env = os.environ | {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+    paths = os.pathsep.join(map(str, [tmp_path, ROOT / "tests/startup"]))
+    env = os.environ | {"PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": ""}
     first, second = (
         subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         for _ in range(2)

@@ -1,5 +1,6 @@
 """The result records and the published figures, as tables for the chapters."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -79,9 +80,8 @@ def _rows(experiment: str, task: str, folder: Path | None = None) -> pd.DataFram
     rows, editions = [], defaultdict[Any, list[Any]](list)
     for record in sorted(load(experiment, task, folder), key=lambda r: r["date"], reverse=True):
         test, images = record["test"], record["training"]
-        settings = Settings.stored(record["settings"])
+        settings, recipe = _recipe(json.dumps(record["settings"]), record["recipe"])
         name = DATASETS.get(test["dataset"], test["dataset"])
-        recipe = key(settings.replace(seed=0, steps=1), record["recipe"])
         series, tested = f"{recipe} {images['digest']}", f"{test['dataset']} {test['digest']}"
         known = editions[series, tested, record["protocol"]]
         known += [record] * (not any(_alike(record, other) for other in known))
@@ -123,6 +123,13 @@ def _rows(experiment: str, task: str, folder: Path | None = None) -> pd.DataFram
     found = pd.DataFrame(rows, columns=None if rows else empty)
     found = found.sort_values(["split", "recipe", "identity", "steps", "seed"], kind="stable")
     return found.reset_index(drop=True).astype({"outdated": bool, "faithful": bool})
+
+
+@cache
+def _recipe(stored: str, name: str) -> tuple[Settings, str]:
+    """A record's settings from their JSON, and a digest that leaves out the seed and the steps."""
+    settings = Settings.stored(json.loads(stored))
+    return settings, key(settings.replace(seed=0, steps=1), name)
 
 
 def _alike(record: Mapping[str, Any], other: Mapping[str, Any]) -> bool:

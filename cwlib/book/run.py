@@ -1,11 +1,13 @@
 """Run the experiments in ``book/experiments.yml``: ``python -m cwlib.book.run [NAME...]``."""
 
 import argparse
+import copy
 import json
 import os
 import sys
 import traceback
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +34,15 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+@cache
+def _parsed(text: bytes) -> Any:
+    return yaml.load(text, _Loader)
+
+
 def plan(scale: str, names: Sequence[str] = (), file: Path = PLAN) -> dict[str, tuple[str, Any]]:
     """The notebook and parameters of each run at a scale, or of those that ``names`` choose."""
     try:
-        entries = yaml.load(file.expanduser().read_bytes(), _Loader)
+        entries = copy.deepcopy(_parsed(file.expanduser().read_bytes()))
         entries = {str(k): v for k, v in entries.items() if not str(k).startswith(".")}
         for name, entry in entries.items():
             if entry.keys() - SCALES != {"notebook"} or len(entry) < 2:
