@@ -30,7 +30,7 @@ def test_a_rehearsal_needs_no_jupyter_survives_a_failure_and_resumes(tmp_path):
     for name in ("IPython", "papermill", "jupytext", "myst_nb", "nbformat"):
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     command = [sys.executable, "-m", "cwlib.book.gpu", "--device", "cpu", "--plan", "plan.yml"]
-    command += ["--size", "32", "--scale", "0.01", "--book", "book", "--minutes", "600"]
+    command += ["--size", "32", "--scale", "0.002", "--book", "book", "--minutes", "600"]
     command += ["profile", "test-graphs", "time-without", "time-speed-ups", "experiments"]
     paths = os.pathsep.join(map(str, [tmp_path, ROOT / "tests/startup"]))
     env = os.environ | {"PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": ""}
