@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 import torch
@@ -57,6 +58,19 @@ def test_a_checkpoint_is_only_used_by_its_own_run(tiny, scenes, backbone, tmp_pa
             train(settings, samples, backbone, checkpoint=tmp_path / "run")
     longer = train(tiny.replace(steps=25), scenes, backbone, checkpoint=tmp_path / "run")
     assert (longer.losses[:20], len(longer.losses)) == (first.losses, 25)
+
+
+def test_a_refused_or_finished_checkpoint_caches_no_view(tiny, scenes, backbone, tmp_path):
+    tiny, path = tiny.replace(steps=2), tmp_path / "run"
+    first = train(tiny, scenes, backbone, checkpoint=path, probe=[1.0])
+    shutil.rmtree(cache_root())
+    with pytest.raises(CwlibError, match="made with seed=0"):
+        train(tiny.replace(seed=1), scenes, backbone, checkpoint=path, probe=[1.0])
+    again = train(tiny, scenes, backbone, checkpoint=path, probe=[1.0])
+    assert_close(again.model.state_dict(), first.model.state_dict(), rtol=0, atol=0)
+    assert not list(cache_root().rglob("*.npy"))
+    longer = train(tiny.replace(steps=3), scenes, backbone, checkpoint=path, probe=[1.0])
+    assert (len(longer.losses), len(list(cache_root().rglob("*.npy")))) == (3, 10)
 
 
 def test_training_lowers_the_loss(tiny, scenes, backbone):

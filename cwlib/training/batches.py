@@ -22,10 +22,18 @@ Place = tuple[int, int]
 
 
 class Batches:
-    """Shuffled epochs of training views. A step's batch depends only on the seed and the step."""
+    """Shuffled epochs of training views. A step's batch depends only on the seed and the step.
+
+    With ``later``, it has a :attr:`fingerprint` but no batches until :meth:`fill`.
+    """
 
     def __init__(
-        self, samples: Sequence[Sample], backbone: Backbone, model: Method, progress: bool
+        self,
+        samples: Sequence[Sample],
+        backbone: Backbone,
+        model: Method,
+        progress: bool,
+        later: bool = False,
     ) -> None:
         if not samples:
             raise CwlibError("There are no images to train on.")
@@ -43,19 +51,24 @@ class Batches:
             if drawn
         ]
         self.derived = self._derived()
-        if drawn:
+        self.count = len(drawn) or len(samples)
+        self._epoch, self._order = -1, np.arange(0)
+        if not later:
+            self.fill(progress)
+
+    def fill(self, progress: bool) -> None:
+        """Cache the views that are missing."""
+        if self.caches:
             sizes = [cache.needed() for cache in self.caches]
             if self.derived:
                 sizes.append(self.derived[0].size * self.caches[0].lacking(self.derived[1]))
             require_space(sum(sizes))
         for cache in self.caches:
             if distributed.count() > 1:
-                cache.fill(progress, distributed.share(range(len(drawn))))
+                cache.fill(progress, distributed.share(range(self.count)))
                 distributed.wait()  # Machines that do not share a disk then compute the rest.
             cache.fill(progress)
         self.resident = self._resident()
-        self.count = len(drawn) or len(samples)
-        self._epoch, self._order = -1, np.arange(0)
 
     @property
     def fingerprint(self) -> str:

@@ -93,7 +93,7 @@ def train(
     backbone, first_process = Backbone.of(settings, backbone), distributed.rank() == 0
     progress = progress and first_process
     run = Run(create(settings, backbone.width).to(backbone.device), backbone.dtype)
-    batches = Batches(samples, backbone, run.model, progress)
+    batches = Batches(samples, backbone, run.model, progress, later=True)
     path = Path(checkpoint).expanduser() if checkpoint else None
     identity: dict[str, Any] = {"settings": settings.values()}
     if path:
@@ -103,13 +103,14 @@ def train(
         }
     if path and path.exists():
         run.resume(path, identity)
-    else:
+    # Caching can take hours, which a refused or a finished checkpoint should not cost.
+    if (first := len(run.losses)) < settings.steps:
+        batches.fill(progress)
+        run.speed_ups = list(dict.fromkeys(run.speed_ups + speed_ups(backbone.device)))
+    if not first:
         run.model.prepare(batches.epoch())
 
     saved = time.perf_counter()
-    first = len(run.losses)
-    if first < settings.steps:
-        run.speed_ups = list(dict.fromkeys(run.speed_ups + speed_ups(backbone.device)))
     every = UNWATCHED_GRAPH_EVERY if run.replays and not watch else REPORT_EVERY
     bar = tqdm(initial=first, total=settings.steps, desc="Training", disable=not progress)
     with bar, closing(run.steps(batches, range(first, settings.steps))) as taken:
