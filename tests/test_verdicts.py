@@ -46,6 +46,14 @@ def test_seeds_are_averaged_and_runs_are_not():
     assert outcome([{}, {"FG-ARI": 30.0}]).measured.split() == ["29.0", "±", "1.4"]
 
 
+@pytest.mark.parametrize("other", [{"steps": 20, "Budget": "20 steps"}, {"Input": "DINO B/8"}])
+def test_a_rival_is_taken_at_the_same_setting_if_it_has_one(other):
+    rival = {"Method": "3-EMA", "FG-ARI": 20.0}
+    other = rival | other | {"run": "b", "FG-ARI": 40.0}
+    assert outcome([{}, rival, other]).order == "held, ahead of 3-EMA (20.0)"
+    assert outcome([{}, other]).order == "did not hold, behind 3-EMA (40.0)"
+
+
 @pytest.mark.parametrize(
     ("rival", "expected"),
     [

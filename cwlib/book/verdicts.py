@@ -51,7 +51,7 @@ def judge(
     the whole training and test sets. If the first method has one, the longest counts, and the item
     is *reproduced* when each method that has one is within ``TOLERANCE`` of its claim, and
     otherwise *differs*. With the book's own runs alone it is *stand-in only*, and with none
-    *not run*.
+    *not run*. Of each other method, a run with the first one's input and budget is preferred.
 
     Args:
         item: Its name in ``reported.csv``.
@@ -84,6 +84,10 @@ def judge(
 
     # A mean over runs of several lengths or settings would describe none of them.
     chosen = chosen[chosen["Method"].isin(methods)].sort_values(["steps", "run", "test"])
+    # A rival's longer run would stand under the first method's setting.
+    lead = chosen.loc[chosen["Method"] == methods[0], ["Input", "Budget"]].iloc[-1]
+    alike = chosen[lead.index].eq(lead).sum(axis=1)
+    chosen = chosen.assign(alike=alike).sort_values("alike", kind="stable")
     last = chosen.groupby("Method")[["run", "test"]].transform("last")
     chosen = chosen[chosen[["run", "test"]].eq(last).all(axis=1)]
     table = chosen.groupby("Method")[score].agg(measured="mean", spread="std")
