@@ -61,7 +61,8 @@ def _salient() -> str:
         for name, score in {"ECSSD": "IoU", "DUTS-TE": "IoU", "VOC07": "CorLoc"}.items()
     ]
     columns = ["The salient object, whole test sets", "cwlib, measured", "PEEKABOO, reported"]
-    runs = results.saliency(results.own("peekaboo-variants", task="saliency"))
+    runs = results.saliency(results.own("peekaboo-variants", "peekaboo-found", task="saliency"))
+    runs = runs[runs["steps"] == runs.groupby("Name")["steps"].transform("max")]
     peekaboo, found = (results.each_seed(runs, name) for name in ("PEEKABOO", "FOUND"))
     return f"""{markdown(pd.DataFrame(lines, columns=columns))}
 
@@ -69,7 +70,8 @@ IoU counts grey truth masks as PEEKABOO's code does, and 1,405 of the VOC07 imag
 training, without labels. The labels of 205 of those helped to choose settings.
 Trained here for {peekaboo["Budget"].iloc[0]}, PEEKABOO has an IoU of
 {results.summary(peekaboo["IoU"])} on ECSSD, since {peekaboo["Outcome"].ne("Found").sum()} of
-{len(peekaboo)} seeds invert or collapse, and FOUND has {results.summary(found["IoU"])}."""
+{len(peekaboo)} seeds invert or collapse. After the released {found["Budget"].iloc[0]}, FOUND has
+{results.summary(found["IoU"])}."""
 
 
 def _speed() -> str:

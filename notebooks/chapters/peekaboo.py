@@ -112,9 +112,9 @@ for name, term in model.terms(seen["keys"], seen["heads"], guide, hidden).items(
 # ## What happens
 #
 # The released run takes 500 steps of 50 on the 10,553 images of DUTS-TR ([Wang et al., 2017](http://saliencydetection.net/duts/)), and tests at
-# each image's own size, about 1,900 patches. `peekaboo-released` and `peekaboo-found` do so, and have not
-# been run. The text describes `peekaboo-variants`, which is [smaller](../experiments/peekaboo.ipynb) and tests at 784
-# patches. It sees one fixed view of each image and one pattern of holes, and DINO ViT-S/16 at 448 pixels stands in
+# each image's own size, about 1,900 patches. `peekaboo-found` does so for FOUND, and has scores on ECSSD but not on DUTS-TE.
+# `peekaboo-released`, its match for PEEKABOO, has none. This section describes `peekaboo-variants`, which is [smaller](../experiments/peekaboo.ipynb) and tests at 784
+# patches. All three see one fixed view of each image and one pattern of holes, and DINO ViT-S/16 at 448 pixels stands in
 # for ViT-S/8 at 224.
 
 # %% tags=["remove-cell"]
@@ -177,7 +177,7 @@ display.measured(
 # ## Against the other methods
 #
 # LOST ([Siméoni et al., 2021](https://arxiv.org/abs/2109.14279)) and TokenCut ([Wang et al., 2022](https://arxiv.org/abs/2202.11539)) need no training. All methods here share
-# the backbone, the patches and the [evaluator](../protocols.md#the-salient-object).
+# the backbone and the [evaluator](../protocols.md#the-salient-object).
 
 # %% tags=["remove-input", "nbval-check-output"]
 named = everything.dropna(subset="Name").drop(columns="Method").rename(columns={"Name": "Method"})
@@ -195,8 +195,11 @@ own = own[own["dataset"] == "ECSSD"].groupby("Name")["IoU"].mean()
 claimed = reported.set_index("Method")["ECSSD IoU"]
 gap = (own - claimed)[["LOST", "TokenCut", "FOUND"]].abs().max()
 assert gap < 4 < claimed["PEEKABOO"] - own[["PEEKABOO", "PEEKABOO, FOUND's start"]].max()
-display.say(f"""LOST, TokenCut and FOUND land within {gap:.1f} points of their reported ECSSD IoU, which suggests that the
-stand-in is fair. PEEKABOO's own figure did not reproduce, with either start. Our budget is small, so
+full = results.each_seed(results.saliency(results.own("peekaboo-found", task="saliency")), "FOUND")
+short = claimed["FOUND"] - full["IoU"].mean()
+assert 0 < short < claimed["FOUND"] - own["FOUND"]
+display.say(f"""LOST, TokenCut and FOUND land within {gap:.1f} points of their reported ECSSD IoU, and FOUND within {short:.1f} at its
+released budget, which suggests that the stand-in is fair. PEEKABOO's own figure did not reproduce, with either start. Its budget here is small, so
 the released run may fare better, but its loss has the same symmetry at any budget.""")
 
 # %% [markdown]
