@@ -83,9 +83,10 @@ peekaboo-variants:
   paper:
     train_on: duts:train@10553
     tests: ecssd:test@1000 duts:test@5019 dut-omron:test@5168 voc07:trainval@5011 voc12:trainval@11540 coco20k:test@19817
-peekaboo-released: {notebook: peekaboo, book: {<<: *hiding, only: "Random start, as released"}}
-peekaboo-found: {notebook: peekaboo, book: {<<: *hiding, only: "FOUND's start, no hidden branch"}}
-peekaboo-untrained: {notebook: peekaboo, book: {<<: *dino, tests: "ecssd:test@1000 duts:test@5019", test_size: 0, only: Untrained}}
+# In float32, like their checkpoints in book/checkpoints, which another precision would not find.
+peekaboo-released: {notebook: peekaboo, book: {<<: *hiding, precision: float32, only: "Random start, as released"}}
+peekaboo-found: {notebook: peekaboo, book: {<<: *hiding, precision: float32, only: "FOUND's start, no hidden branch"}}
+peekaboo-untrained: {notebook: peekaboo, book: {<<: *dino, tests: "ecssd:test@1000", test_size: 0, precision: float32, only: Untrained}}
 foreground-seeds:
   notebook: foreground
   book: {train_on: "duts:train@800 voc:train@205", tests: "ecssd:test@1000 voc:val@217 voc:train@205"}

@@ -81,7 +81,7 @@ def categories(dataset, runs):
 
 
 def peekaboo(dataset, rivals):
-    runs = "peekaboo-variants peekaboo-released peekaboo-found", "saliency"
+    runs = "peekaboo-released peekaboo-found peekaboo-untrained", "saliency"
     return claim("Saliency", dataset, "IoU", ["PEEKABOO", *rivals], salient, "peekaboo", *runs)
 
 
@@ -272,6 +272,13 @@ show(
     "peekaboo",
     "IoU on ECSSD",
     "Reported and measured IoU on ECSSD for PEEKABOO, FOUND, TokenCut and LOST.",
+)
+seeds = results.saliency(results.own("peekaboo-released", task="saliency"))
+seeds = results.each_seed(seeds, "PEEKABOO")
+worked = seeds.loc[seeds["Outcome"] == "Found", "IoU (authors)"]
+display.say(
+    f"In the book's run, {len(worked)} of {len(seeds)} seeds have {results.summary(worked)}, and "
+    "[the rest collapse](chapters/peekaboo.ipynb#what-happens)."
 )
 
 # %% [markdown]

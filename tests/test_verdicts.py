@@ -99,3 +99,10 @@ def test_no_other_record_changes_what_the_text_describes(tmp_path, monkeypatch):
             (tmp_path / f"semantic/{number}{path.name}").write_text(text)
     monkeypatch.setattr(results, "RECORDS", tmp_path)
     assert len(expected) and results.own("semantic-voc", task="semantic").equals(expected)
+
+
+def test_a_head_that_marks_everything_or_nothing_has_collapsed():
+    shares = [(85, 2), (54, 99), (99, 100), (0.1, 0.2), (55, 50), (12, 0), (None, None)]
+    rows = pd.DataFrame(shares, columns=["on objects", "on background"])
+    outcomes = results.saliency(rows.assign(recipe="Mine", Method="Head"))["Outcome"]
+    assert list(outcomes) == ["Found", "Inverted", *["Collapsed"] * 4, ""]

@@ -40,6 +40,8 @@ METHODS |= {"bo-qsa": "BO-QSA", "dinosaur": "DINOSAUR", "dinosaur-mlp": "DINOSAU
 SHOWN = "backbone", "size", "train_size", "steps", "batch_size"
 # A run has learned once its mBO-i is this many points above that of a single segment.
 LEARNED = 10
+# A head has collapsed unless its shares of the objects and of the background differ by more.
+DECIDED = 25
 # What tells one row from all others.
 DISTINCT = ["run", "seed", "test", "Protocol", "Method"]
 _COLUMNS = "series identity outdated faithful recipe curve dataset split steps precision"
@@ -207,9 +209,9 @@ def saliency(rows: pd.DataFrame) -> pd.DataFrame:
     """:func:`scores` for the salient object, with each run's ``Outcome`` and published ``Name``."""
     rows = rows.reindex(columns=rows.columns.union(["on objects", "on background"], sort=False))
     rows = rows.rename(columns={"area": "Area"}).reset_index(drop=True)
-    hit, wrong = rows["on objects"], rows["on background"]
-    rules = [hit.isna(), wrong > hit, (hit < 25) | (wrong > 75)]
-    rows["Outcome"] = np.select(rules, ["", "Inverted", "Collapsed"], "Found")
+    lead = rows["on objects"] - rows["on background"]
+    rules = [lead.isna(), lead > DECIDED, lead < -DECIDED]
+    rows["Outcome"] = np.select(rules, ["", "Found", "Inverted"], "Collapsed")
     names = {"Random start, as released": "PEEKABOO", "FOUND's start, no hidden branch": "FOUND"}
     names |= {"FOUND's start, as released": "PEEKABOO, FOUND's start"}
     suffix = rows["Method"].astype(str).str.removeprefix("Head")

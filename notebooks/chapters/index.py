@@ -56,7 +56,7 @@ ours = results.own("default").query("Protocol == 'standard' and Method == 'Few o
 ours = ours.loc[ours["Images"] == rows["Images"].iloc[0], "mBO-i"].mean()
 released, salient = (
     results.each_seed(results.saliency(results.own(run, task="saliency")), name)
-    for run, name in {"peekaboo-variants": "PEEKABOO", "foreground-seeds": "cwlib"}.items()
+    for run, name in {"peekaboo-released": "PEEKABOO", "foreground-seeds": "cwlib"}.items()
 )
 reported = results.reported_by_dataset("Saliency", "IoU").set_index("Method")["ECSSD"]["PEEKABOO"]
 assert ours > paper.max() + 10 and salient["IoU"].min() > reported
@@ -64,8 +64,8 @@ display.say(f"""**What we found.** [mBO](../protocols.md) is each true object's 
 the [standard protocol](../protocols.md), the paper's recipe (DINO ViT-S/16, four masks) has {paper["Cyclic Walks"]:.1f}, and plain k-means on
 the same features {paper["k-means"]:.1f}. cwlib's default model (DINOv2 ViT-S/14, at most six masks) has {ours:.1f}.
 
-A second paper, *PEEKABOO* ([Zunair and Ben Hamza, 2024](https://arxiv.org/abs/2407.17628)), looks for the one salient object. At our budget its
-released recipe found it on {released["Outcome"].eq("Found").sum()} of {len(released)} seeds. cwlib's own head does on every seed, with an overlap (IoU)
+A second paper, *PEEKABOO* ([Zunair and Ben Hamza, 2024](https://arxiv.org/abs/2407.17628)), looks for the one salient object. Its
+released recipe found it on {released["Outcome"].eq("Found").sum()} of our {len(released)} seeds. cwlib's own head does on every seed, with an overlap (IoU)
 of {salient["IoU"].mean():.1f} on ECSSD's 1,000 images, where PEEKABOO reports {reported:.1f}.""")
 
 # %% [markdown]

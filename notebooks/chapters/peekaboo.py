@@ -4,8 +4,8 @@
 # Can one linear layer learn to find the salient object from nothing but its own guesses, and does
 # hiding parts of the image help it?
 #
-# **Sometimes, and hiding did not help its masks.** The released recipe finds the object on some seeds, and
-# inverts or collapses on others.
+# **Sometimes, and hiding did not help its masks.** On some seeds the released recipe comes close to its
+# reported scores. On others it marks everything, or nothing.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
 dataset = None  # ecssd, duts or dut-omron draws the comparison from that dataset
@@ -107,23 +107,75 @@ for name, term in model.terms(seen["keys"], seen["heads"], guide, hidden).items(
 # %% [markdown]
 # And nothing says which side is the foreground. FOUND ([Siméoni et al., 2023](https://arxiv.org/abs/2212.07834)) is the same recipe
 # without the hidden branch, but for its first 100 steps it learns from a first guess: everything
-# unlike the patch that the class token attends to least. We run every variant from both starts.
+# unlike the patch that the class token attends to least.
 #
 # ## What happens
 #
-# The released run takes 500 steps of 50 on the 10,553 images of DUTS-TR ([Wang et al., 2017](http://saliencydetection.net/duts/)), and tests at
-# each image's own size, about 1,900 patches. `peekaboo-found` does so for FOUND, and has scores on ECSSD but not on DUTS-TE.
-# `peekaboo-released`, its match for PEEKABOO, has none. This section describes `peekaboo-variants`, which is [smaller](../experiments/peekaboo.ipynb) and tests at 784
-# patches. All three see one fixed view of each image and one pattern of holes, and DINO ViT-S/16 at 448 pixels stands in
-# for ViT-S/8 at 224.
+# We train both methods as long as their released code does, on all of DUTS-TR ([Wang et al., 2017](http://saliencydetection.net/duts/)), and test at
+# each image's own size, about 1,900 patches. Two things depart from that code. DINO ViT-S/16 at 448 pixels stands in
+# for ViT-S/8 at 224, and each image has one fixed view and one pattern of holes.
+#
+# *IoU* is the overlap with the true mask, and *Area* the share of the image called foreground. Take the share of the objects that a run marks, less that
+# of the background. Above 25 points it has *found* them, below -25 it has *inverted*, and between those it has *collapsed*.
 
 # %% tags=["remove-cell"]
 everything = results.saliency(results.scores("peekaboo", "saliency"))
 everything = everything.sort_values(["dataset", "recipe"], ascending=[True, False], kind="stable")
-rows = results.saliency(results.own("peekaboo-variants", task="saliency"))
-rows = rows[(rows["dataset"] == "ECSSD") & (rows["Method"] == "Head")]
+whole = results.own("peekaboo-released", "peekaboo-found", "peekaboo-untrained", task="saliency")
+whole = results.saliency(whole)
+brief = results.saliency(results.own("peekaboo-variants", task="saliency"))
+# A reader's records are in neither, so they join every table.
+long, short = (everything[~everything["run"].isin(other["run"])] for other in (brief, whole))
+seeds = results.each_seed(whole, "PEEKABOO")
+assert set(seeds["Outcome"]) == {"Collapsed", "Found"}
+assert whole.loc[whole["Name"] == "FOUND", "Outcome"].eq("Found").all()
+
+# %% tags=["remove-input", "nbval-check-output"]
+display.measured(results.each_seed(long, "PEEKABOO"), ["Seed", "Outcome"], ["IoU", "Area"])
+
+# %% [markdown]
+# A collapse shows in the area, without labels, so a user can notice it and try another seed. FOUND finds the object on every seed.
+#
+# ## Against the other methods
+#
+# LOST ([Siméoni et al., 2021](https://arxiv.org/abs/2109.14279)) and TokenCut ([Wang et al., 2022](https://arxiv.org/abs/2202.11539)) need no training. All methods here share
+# the backbone and the [evaluator](../protocols.md#the-salient-object). *IoU (authors)* is the one to compare with the reported figures.
+
+# %% tags=["remove-input", "nbval-check-output"]
+named = long.assign(Method=long["Name"]).dropna(subset="Method")
+worked = named.query("Method == 'PEEKABOO' and Outcome == 'Found'")
+worked = worked.assign(Method="PEEKABOO, without the seeds that fail")
+two = results.scores("extraction", "saliency").query("recipe == 'paper' and Method == 'Label-free'")
+two = two[two["dataset"].isin(everything["dataset"])].assign(Method="Two-slot Cyclic Walks")
+scores = ["IoU", "IoU (authors)", "maxF (authors)", "CorLoc"]
+display.measured(pd.concat([worked, named, two[two["CorLoc"].isna()]]), ["Method"], scores)
+reported = results.reported_by_dataset("Saliency", "IoU", "CorLoc")
+display.table(
+    reported[["Method", "ECSSD IoU", "DUTS-TE IoU", "VOC07 CorLoc"]],
+    "**Reported** in the authors' slides, on the full sets. FOUND and PEEKABOO use DINO ViT-S/8, and LOST and TokenCut ViT-S/16.",
+)
+kept = whole[(whole["Outcome"] == "Found") | whole["Budget"].isna()]
+own = kept.pivot_table("IoU (authors)", "Name", "dataset")
+claimed = reported.set_index("Method").rename(columns=lambda name: name.removesuffix(" IoU"))
+gaps = (own - claimed.reindex_like(own)).abs().max(axis=1)
+assert gaps[["FOUND", "PEEKABOO"]].max() < 4 and (own.loc["PEEKABOO"] < own.loc["FOUND"]).all()
+coarser = brief[brief["dataset"] == "ECSSD"].groupby("Name")["IoU"].mean() - claimed["ECSSD"]
+assert all(abs(coarser[name]) < gaps[name] for name in ("LOST", "TokenCut"))
+behind = (own.loc["FOUND"] - own.loc["PEEKABOO"])[::-1]
+behind = " and ".join(f"{gap:.1f} on {name}" for name, gap in behind.items())
+display.say(f"""FOUND lands within {gaps["FOUND"]:.1f} points of its reported IoU, which suggests that the stand-in is fair.
+PEEKABOO lands within {gaps["PEEKABOO"]:.1f} on the {seeds["Outcome"].eq("Found").sum()} seeds of {len(seeds)} that work. Even those trail FOUND, by {behind}.
+LOST and TokenCut were published with a quarter of these patches, and come closer to their figures at the 784 below.""")
+
+# %% [markdown]
+# ## One change at a time
+#
+# The two methods differ both in their start and in the hidden branch. To tell these apart, a [much shorter run](../experiments/peekaboo.ipynb) trains
+# four variants from both starts, and tests them at 784 patches. There a seed can also invert.
+
+# %% tags=["remove-cell"]
+rows = brief[(brief["dataset"] == "ECSSD") & (brief["Method"] == "Head")]
 rows = rows.sort_values("recipe", ascending=False, kind="stable")
-ablated = everything[(everything["Method"] == "Head") & (everything["dataset"] == "ECSSD")]
 outcomes, iou = rows.groupby(["recipe", "Outcome"]).size(), rows.groupby("recipe")["IoU"].mean()
 assert set(outcomes["Random start, as released"].index) == {"Collapsed", "Found", "Inverted"}
 assert rows.loc[rows["recipe"].str.startswith("FOUND"), "Outcome"].eq("Found").all()
@@ -134,16 +186,8 @@ assert (
     outcomes["Random start, soft consistency"]["Found"]
     < outcomes["Random start, as released"]["Found"]
 )
-boxes = results.own("peekaboo-variants", task="saliency").groupby("recipe")["CorLoc"].mean()
+boxes = brief.groupby("recipe")["CorLoc"].mean()
 assert boxes["FOUND's start, as released"] > boxes["FOUND's start, no hidden branch"]
-
-# %% [markdown]
-# Here are the released recipe's seeds. *IoU* is the overlap with the true mask, and *Area* the share of the image called foreground. A run has
-# *inverted* if it marks more of the background than of the objects, and *collapsed* if it marks less
-# than a quarter of the objects or more than three quarters of the background.
-
-# %% tags=["remove-input", "nbval-check-output"]
-display.measured(results.each_seed(everything, "PEEKABOO"), ["Seed", "Outcome"], ["IoU", "Area"])
 
 # %% tags=["remove-input"]
 fig, axis = display.chart(3.0)
@@ -162,47 +206,20 @@ display.figure(
 )
 
 # %% tags=["remove-input", "nbval-check-output"]
-display.measured(
-    ablated.rename(columns={"recipe": "Variant"}), ["Variant"], ["IoU", "maxF", "Area"]
-)
+ablated = short[short["Method"].isin(["Head", "LOST", "TokenCut"]) & (short["dataset"] == "ECSSD")]
+variants = ablated["recipe"].where(ablated["Method"] == "Head", ablated["Method"])
+display.measured(ablated.assign(Variant=variants), ["Variant"], ["IoU", "maxF", "Area"])
+located = pd.concat([short.assign(Method=short["Name"]), two]).dropna(subset=["Method", "CorLoc"])
+display.measured(located, ["Method"], ["CorLoc"])
 
 # %% [markdown]
 # - **The start decides.** From FOUND's first guess, no seed of any variant fails.
 # - **Hiding does not help the masks here.** From that start, heavy holes cost IoU, since the head marks less of each
-#   object, and light ones change nothing. Heavy holes do raise CorLoc below, which is the direction of
+#   object, and light ones change nothing. Heavy holes do raise CorLoc, the share of images whose box finds an object, which is the direction of
 #   the authors' figures. Fresh holes on every step, as released, might differ.
 # - **A consistency term with a gradient is worse.** Two branches agree most easily by marking nothing,
 #   and from a random start more seeds then fail.
 #
-# ## Against the other methods
-#
-# LOST ([Siméoni et al., 2021](https://arxiv.org/abs/2109.14279)) and TokenCut ([Wang et al., 2022](https://arxiv.org/abs/2202.11539)) need no training. All methods here share
-# the backbone and the [evaluator](../protocols.md#the-salient-object).
-
-# %% tags=["remove-input", "nbval-check-output"]
-named = everything.dropna(subset="Name").drop(columns="Method").rename(columns={"Name": "Method"})
-two = results.scores("extraction", "saliency").query("recipe == 'paper' and Method == 'Label-free'")
-two = two[two["dataset"].isin(named["dataset"])].assign(Method="Two-slot Cyclic Walks")
-scores = ["IoU", "IoU (authors)", "maxF (authors)", "CorLoc"]
-display.measured(pd.concat([named, two]), ["Method"], scores)
-reported = results.reported_by_dataset("Saliency", "IoU", "CorLoc")
-display.table(
-    reported[["Method", "ECSSD IoU", "DUTS-TE IoU", "VOC07 CorLoc"]],
-    "**Reported** in the authors' slides, with DINO ViT-S/8 on the full sets.",
-)
-own = results.saliency(results.own("peekaboo-variants", task="saliency"))
-own = own[own["dataset"] == "ECSSD"].groupby("Name")["IoU"].mean()
-claimed = reported.set_index("Method")["ECSSD IoU"]
-gap = (own - claimed)[["LOST", "TokenCut", "FOUND"]].abs().max()
-assert gap < 4 < claimed["PEEKABOO"] - own[["PEEKABOO", "PEEKABOO, FOUND's start"]].max()
-full = results.each_seed(results.saliency(results.own("peekaboo-found", task="saliency")), "FOUND")
-short = claimed["FOUND"] - full["IoU"].mean()
-assert 0 < short < claimed["FOUND"] - own["FOUND"]
-display.say(f"""LOST, TokenCut and FOUND land within {gap:.1f} points of their reported ECSSD IoU, and FOUND within {short:.1f} at its
-released budget, which suggests that the stand-in is fair. PEEKABOO's own figure did not reproduce, with either start. Its budget here is small, so
-the released run may fare better, but its loss has the same symmetry at any budget.""")
-
-# %% [markdown]
 # ## Side by side
 
 # %% tags=["remove-input"]
@@ -215,7 +232,7 @@ for sample in examples("flower rocket coffee chelsea", dataset, data):
 display.figure(
     display.gallery(rows, ["Image", *heads]),
     "Four photographs with the masks of FOUND and of three PEEKABOO runs, the last of which marks the background.",
-    "After the supplement's Figure 2: light is foreground. Seed 3 is the released recipe's best, and seed 0 has inverted.",
+    "After the supplement's Figure 2: light is foreground. The heads are from the shorter run, where seed 3 is the released recipe's best and seed 0 has inverted.",
 )
 
 # %% [markdown]
