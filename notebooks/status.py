@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Did the claims hold?
 #
-# This page is generated from the records. Our runs are smaller than the papers', and DINO ViT-S/16
+# This page is generated from the records. Most of our runs are smaller than the papers', and DINO ViT-S/16
 # stands in for their ViT-S/8, so they can support a claim or cast doubt on it, but not settle it.
 
 # %% tags=["parameters", "remove-cell"]

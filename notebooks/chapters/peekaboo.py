@@ -4,7 +4,7 @@
 # Can one linear layer learn to find the salient object from nothing but its own guesses, and does
 # hiding parts of the image help it?
 #
-# **Sometimes, and hiding did not help its masks.** On some seeds the released recipe comes close to its
+# **Sometimes, and we found no clear gain from hiding.** On some seeds the released recipe comes close to its
 # reported scores. On others it marks everything, or nothing.
 
 # %% tags=["parameters", "hide-input"] mystnb={"code_prompt_show": "Parameters"}
@@ -112,8 +112,8 @@ for name, term in model.terms(seen["keys"], seen["heads"], guide, hidden).items(
 # ## What happens
 #
 # We train both methods as long as their released code does, on all of DUTS-TR ([Wang et al., 2017](http://saliencydetection.net/duts/)), and test at
-# each image's own size, about 1,900 patches. Two things depart from that code. DINO ViT-S/16 at 448 pixels stands in
-# for ViT-S/8 at 224, and each image has one fixed view and one pattern of holes.
+# each image's own size, about 1,900 patches. DINO ViT-S/16 at 448 pixels stands in for ViT-S/8 at 224, and each image has
+# one fixed view and one pattern of holes. The [smaller departures](differences.ipynb#peekaboo) are listed apart.
 #
 # *IoU* is the overlap with the true mask, and *Area* the share of the image called foreground. Take the share of the objects that a run marks, less that
 # of the background. Above 25 points it has *found* them, below -25 it has *inverted*, and between those it has *collapsed*.
@@ -134,7 +134,7 @@ assert whole.loc[whole["Name"] == "FOUND", "Outcome"].eq("Found").all()
 display.measured(results.each_seed(long, "PEEKABOO"), ["Seed", "Outcome"], ["IoU", "Area"])
 
 # %% [markdown]
-# A collapse shows in the area, without labels, so a user can notice it and try another seed. FOUND finds the object on every seed.
+# These collapses show in the area, which needs no labels, so you can notice one and try another seed. FOUND finds the object on every seed.
 #
 # ## Against the other methods
 #
@@ -158,13 +158,19 @@ kept = whole[(whole["Outcome"] == "Found") | whole["Budget"].isna()]
 own = kept.pivot_table("IoU (authors)", "Name", "dataset")
 claimed = reported.set_index("Method").rename(columns=lambda name: name.removesuffix(" IoU"))
 gaps = (own - claimed.reindex_like(own)).abs().max(axis=1)
-assert gaps[["FOUND", "PEEKABOO"]].max() < 4 and (own.loc["PEEKABOO"] < own.loc["FOUND"]).all()
+assert gaps[["FOUND", "PEEKABOO"]].max() < 4
 coarser = brief[brief["dataset"] == "ECSSD"].groupby("Name")["IoU"].mean() - claimed["ECSSD"]
 assert all(abs(coarser[name]) < gaps[name] for name in ("LOST", "TokenCut"))
-behind = (own.loc["FOUND"] - own.loc["PEEKABOO"])[::-1]
-behind = " and ".join(f"{gap:.1f} on {name}" for name, gap in behind.items())
-display.say(f"""FOUND lands within {gaps["FOUND"]:.1f} points of its reported IoU, which suggests that the stand-in is fair.
-PEEKABOO lands within {gaps["PEEKABOO"]:.1f} on the {seeds["Outcome"].eq("Found").sum()} seeds of {len(seeds)} that work. Even those trail FOUND, by {behind}.
+ours, theirs = (each.loc["PEEKABOO"] - each.loc["FOUND"] for each in (own, claimed))
+leads = (
+    f"{ours[name]:+.1f} on {name} (reported: {theirs[name]:+.1f})" for name in own.columns[::-1]
+)
+spread = whole.query("Name == 'FOUND' and dataset == 'DUTS-TE'")["IoU (authors)"].std()
+assert ((ours * theirs).dropna() > 0).all() and 0 < ours["DUTS-TE"] < spread
+display.say(f"""FOUND lands within {gaps["FOUND"]:.1f} points of its reported IoU on both sets, so the stand-ins cost a few points at most.
+PEEKABOO lands within {gaps["PEEKABOO"]:.1f} on the {seeds["Outcome"].eq("Found").sum()} seeds of {len(seeds)} that work. Their lead over FOUND is {" and ".join(leads)}.
+Both have the reported sign, but the gain is smaller than the spread of FOUND's seeds.
+
 LOST and TokenCut were published with a quarter of these patches, and come closer to their figures at the 784 below.""")
 
 # %% [markdown]
