@@ -2,13 +2,16 @@ import resource
 from pathlib import Path
 
 import pytest
+from torch import nn
+from torch.nn.functional import avg_pool2d
 from torch.testing import assert_close
 
-from cwlib import CwlibError
+from cwlib import CwlibError, datasets
+from cwlib.backbone import Backbone
 from cwlib.backbone.cache import CachedFeatures, render
 from cwlib.datasets import Sample
 from cwlib.images import View
-from cwlib.runtime.files import cache_root
+from cwlib.runtime.files import cache_root, cached_files
 
 
 def stored():
@@ -42,6 +45,44 @@ def test_a_full_disk_leaves_no_partial_entry(backbone, scenes, monkeypatch):
     with pytest.raises(CwlibError, match=r"Cannot write .*features-1\.npy: No space"):
         CachedFeatures(backbone, [(scenes[0], View(32))])
     assert not stored()
+
+
+class KnowsItsBatch(nn.Module):
+    """Magnifies the way that a product's rounding depends on its batch."""
+
+    def forward(self, images):
+        return avg_pool2d(images + images.mean(dim=0), 16)
+
+
+@pytest.mark.parametrize("unwritten", [[0], [3, 7], [11], [12, 13], [26]])
+def test_a_fill_that_was_stopped_ends_as_an_unbroken_one(unwritten, monkeypatch, tmp_path):
+    backbone = Backbone(KnowsItsBatch(), device="cpu", precision="float32")
+    items = [(sample, View(16)) for sample in datasets.scenes(27)]
+    unbroken = CachedFeatures(backbone, items).whole("features")
+    monkeypatch.setenv("CWLIB_CACHE", str(tmp_path / "stopped"))
+    cache = CachedFeatures(backbone, items, later=True)
+
+    def save(path, array, real=cache._save):
+        if any(cache.keys[index] in path.name for index in unwritten):
+            raise KeyboardInterrupt
+        real(path, array)
+
+    monkeypatch.setattr(cache, "_save", save)
+    with pytest.raises(KeyboardInterrupt):
+        cache.fill(False)
+    before = stored()
+    assert set(cached_files()) == set(cache.folder.iterdir())
+    assert CachedFeatures(backbone, items).whole("features").equal(unbroken)
+    assert before.items() < stored().items()
+    assert [path.name for path in cache.folder.glob("*.json")] == ["features-1.json"]
+
+
+def test_adding_an_output_leaves_the_stored_ones_alone(backbone, scenes):
+    items = [(sample, View(32)) for sample in scenes]
+    CachedFeatures(backbone, items)
+    before = stored()
+    CachedFeatures(backbone, items, outputs=("features", "keys"))
+    assert before.items() < stored().items()
 
 
 @pytest.mark.parametrize(

@@ -118,8 +118,17 @@ class CachedFeatures:
         return sum(sizes) * len(missing) / max(len(some), 1)
 
     def fill(self, progress: bool, among: Sequence[int] | None = None) -> None:
-        """Compute what is :meth:`missing`."""
-        missing, outputs = self.missing(among), list(self.editions)
+        """Compute what is :meth:`missing`.
+
+        Products round differently in batches of different sizes. So a note names the chunk that
+        is being written, and a fill that was stopped computes all of that chunk again.
+        """
+        if not (missing := self.missing(among)):
+            return
+        outputs, job = list(self.editions), repr((self.keys, self.editions, among))
+        note = self.folder / f"writing-{zlib.crc32(job.encode())}.json"
+        with suppress(FileNotFoundError, ValueError):
+            missing = list(dict.fromkeys([*json.loads(note.read_bytes()), *missing]))
         size = 64 if self.device.type == "cuda" else 12
         chunks = [missing[start : start + size] for start in range(0, len(missing), size)]
 
@@ -128,7 +137,7 @@ class CachedFeatures:
             return [loading.stack(list(alike)) for _, alike in groups]
 
         loaded = loading.ahead(stacks, chunks, self.device, len(missing))
-        bar = tqdm(total=len(missing), desc="Features", disable=not (progress and missing))
+        bar = tqdm(total=len(missing), desc="Features", disable=not progress)
         # Files are written while the backbone works on the next chunk.
         with bar, ThreadPoolExecutor() as writers:
             writing: list[Future[None]] = []
@@ -136,13 +145,17 @@ class CachedFeatures:
                 seen = [self.backbone.look(pixels, outputs) for pixels in groups]
                 arrays = {name: [a for s in seen for a in _half(s[name])] for name in outputs}
                 _finish(writing)
+                with atomic(note) as scratch:
+                    scratch.write_text(json.dumps(indices))
                 writing = [
-                    writers.submit(self._save, self._path(index, edition), array)
+                    writers.submit(self._save, path, array)
                     for name, edition in self.editions.items()
                     for index, array in zip(indices, arrays[name], strict=True)
+                    if not self._has(path := self._path(index, edition))
                 ]
                 bar.update(len(indices))
             _finish(writing)
+        note.unlink(missing_ok=True)
 
     def stored(
         self, indices: Sequence[int], output: str = "features", dtype: torch.dtype = torch.float16
