@@ -273,8 +273,7 @@ show(
     "IoU on ECSSD",
     "Reported and measured IoU on ECSSD for PEEKABOO, FOUND, TokenCut and LOST.",
 )
-seeds = results.saliency(results.own("peekaboo-released", task="saliency"))
-seeds = results.each_seed(seeds, "PEEKABOO")
+seeds = results.each_seed(results.own_saliency("peekaboo-released"), "PEEKABOO")
 worked = seeds.loc[seeds["Outcome"] == "Found", "IoU (authors)"]
 display.say(
     f"In the book's run, {len(worked)} of {len(seeds)} seeds have {results.summary(worked)}, and "

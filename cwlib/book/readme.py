@@ -61,16 +61,16 @@ def _salient() -> str:
         for name, score in {"ECSSD": "IoU", "DUTS-TE": "IoU", "VOC07": "CorLoc"}.items()
     ]
     columns = ["The salient object, whole test sets", "cwlib, measured", "PEEKABOO, reported"]
-    runs = results.saliency(results.own("peekaboo-released", "peekaboo-found", task="saliency"))
+    runs = results.own_saliency("peekaboo-released", "peekaboo-found")
     peekaboo, found = (results.each_seed(runs, name) for name in ("PEEKABOO", "FOUND"))
-    worked = peekaboo.loc[peekaboo["Outcome"] == "Found", "IoU"]
+    worked = peekaboo.loc[peekaboo["Outcome"] == "Found", "IoU (authors)"]
     return f"""{markdown(pd.DataFrame(lines, columns=columns))}
 
 IoU counts grey truth masks as PEEKABOO's code does, and 1,405 of the VOC07 images were in
 training, without labels. The labels of 205 of those helped to choose settings.
 Trained here for the released {peekaboo["Budget"].iloc[0]}, with DINO ViT-S/16, PEEKABOO has an IoU
 of {results.summary(worked)} on ECSSD on {len(worked)} of {len(peekaboo)} seeds, and the rest
-collapse. FOUND has {results.summary(found["IoU"])} over all {len(found)}."""
+collapse. FOUND has {results.summary(found["IoU (authors)"])} over all {len(found)}."""
 
 
 def _speed() -> str:

@@ -173,7 +173,9 @@ def planned(name: str) -> Study:
 
 def own(*names: str, task: str = "discovery") -> pd.DataFrame:
     """The :func:`scores` of some ``book`` runs, which are what the chapters' text describes."""
-    found = (of_study(s, scores(s.folder.name, task, RECORDS)) for s in map(planned, names))
+    studies = list(map(planned, names))
+    rows = {name: scores(name, task, RECORDS) for name in {s.folder.name for s in studies}}
+    found = (of_study(study, rows[study.folder.name]) for study in studies)
     return pd.concat(found, ignore_index=True).drop_duplicates(DISTINCT)
 
 
@@ -219,6 +221,11 @@ def saliency(rows: pd.DataFrame) -> pd.DataFrame:
     rows.loc[rows["Method"].isin(["LOST", "TokenCut"]), "Name"] = rows["Method"]
     rows.loc[rows["Method"] == "Default", "Name"] = "cwlib"
     return rows
+
+
+def own_saliency(*names: str) -> pd.DataFrame:
+    """The :func:`saliency` rows of some ``book`` runs."""
+    return saliency(own(*names, task="saliency"))
 
 
 def named(rows: pd.DataFrame) -> pd.DataFrame:

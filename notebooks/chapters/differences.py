@@ -36,7 +36,7 @@ on = {
     for name, part in steps.groupby("Images")
 }
 assert on["COCO"].iloc[-1].idxmax() == "One segment" == on["VOC"].iloc[-1].idxmin()
-found = results.saliency(results.own("peekaboo-variants", task="saliency")).query("Name == 'FOUND'")
+found = results.own_saliency("peekaboo-variants").query("Name == 'FOUND'")
 usual = found["maxF"].mean()
 theirs = found["maxF (authors)"].mean()
 

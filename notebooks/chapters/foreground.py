@@ -82,7 +82,7 @@ display.source(SalientHead.target)
 # [definitions](../protocols.md#the-salient-object). The tables in this section leave out step 5, and those of the next include it.
 
 # %% tags=["remove-cell"]
-rows = results.saliency(results.own("foreground-seeds", task="saliency"))
+rows = results.own_saliency("foreground-seeds")
 every = results.scores("foreground", "saliency").query("Method == 'Default'")
 final = every[every["Budget"].notna()].assign(Method="cwlib")
 first = rows[(rows["seed"] == 0) & ~rows["Images"].str.contains("train")].replace(

@@ -55,7 +55,7 @@ paper = rows.query("Protocol == 'standard'").groupby("Method")["mBO-i"].mean()
 ours = results.own("default").query("Protocol == 'standard' and Method == 'Few objects'")
 ours = ours.loc[ours["Images"] == rows["Images"].iloc[0], "mBO-i"].mean()
 released, salient = (
-    results.each_seed(results.saliency(results.own(run, task="saliency")), name)
+    results.each_seed(results.own_saliency(run), name)
     for run, name in {"peekaboo-released": "PEEKABOO", "foreground-seeds": "cwlib"}.items()
 )
 reported = results.reported_by_dataset("Saliency", "IoU").set_index("Method")["ECSSD"]["PEEKABOO"]

@@ -121,17 +121,19 @@ for name, term in model.terms(seen["keys"], seen["heads"], guide, hidden).items(
 # %% tags=["remove-cell"]
 everything = results.saliency(results.scores("peekaboo", "saliency"))
 everything = everything.sort_values(["dataset", "recipe"], ascending=[True, False], kind="stable")
-whole = results.own("peekaboo-released", "peekaboo-found", "peekaboo-untrained", task="saliency")
-whole = results.saliency(whole)
-brief = results.saliency(results.own("peekaboo-variants", task="saliency"))
+released = results.own_saliency("peekaboo-released", "peekaboo-found", "peekaboo-untrained")
+variants = results.own_saliency("peekaboo-variants")
 # A reader's records are in neither, so they join every table.
-long, short = (everything[~everything["run"].isin(other["run"])] for other in (brief, whole))
-seeds = results.each_seed(whole, "PEEKABOO")
+released_shown = everything[~everything["run"].isin(variants["run"])]
+variants_shown = everything[~everything["run"].isin(released["run"])]
+seeds = results.each_seed(released, "PEEKABOO")
 assert set(seeds["Outcome"]) == {"Collapsed", "Found"}
-assert whole.loc[whole["Name"] == "FOUND", "Outcome"].eq("Found").all()
+assert released.loc[released["Name"] == "FOUND", "Outcome"].eq("Found").all()
 
 # %% tags=["remove-input", "nbval-check-output"]
-display.measured(results.each_seed(long, "PEEKABOO"), ["Seed", "Outcome"], ["IoU", "Area"])
+display.measured(
+    results.each_seed(released_shown, "PEEKABOO"), ["Seed", "Outcome"], ["IoU", "Area"]
+)
 
 # %% [markdown]
 # These collapses show in the area, which needs no labels, so you can notice one and try another seed. FOUND finds the object on every seed.
@@ -142,7 +144,7 @@ display.measured(results.each_seed(long, "PEEKABOO"), ["Seed", "Outcome"], ["IoU
 # the backbone and the [evaluator](../protocols.md#the-salient-object). *IoU (authors)* is the one to compare with the reported figures.
 
 # %% tags=["remove-input", "nbval-check-output"]
-named = long.assign(Method=long["Name"]).dropna(subset="Method")
+named = released_shown.assign(Method=released_shown["Name"]).dropna(subset="Method")
 worked = named.query("Method == 'PEEKABOO' and Outcome == 'Found'")
 worked = worked.assign(Method="PEEKABOO, without the seeds that fail")
 two = results.scores("extraction", "saliency").query("recipe == 'paper' and Method == 'Label-free'")
@@ -154,18 +156,18 @@ display.table(
     reported[["Method", "ECSSD IoU", "DUTS-TE IoU", "VOC07 CorLoc"]],
     "**Reported** in the authors' slides, on the full sets. FOUND and PEEKABOO use DINO ViT-S/8, and LOST and TokenCut ViT-S/16.",
 )
-kept = whole[(whole["Outcome"] == "Found") | whole["Budget"].isna()]
+kept = released[released["Outcome"] == "Found"]
 own = kept.pivot_table("IoU (authors)", "Name", "dataset")
 claimed = reported.set_index("Method").rename(columns=lambda name: name.removesuffix(" IoU"))
 gaps = (own - claimed.reindex_like(own)).abs().max(axis=1)
 assert gaps[["FOUND", "PEEKABOO"]].max() < 4
-coarser = brief[brief["dataset"] == "ECSSD"].groupby("Name")["IoU"].mean() - claimed["ECSSD"]
+coarser = variants[variants["dataset"] == "ECSSD"].groupby("Name")["IoU"].mean() - claimed["ECSSD"]
 assert all(abs(coarser[name]) < gaps[name] for name in ("LOST", "TokenCut"))
 ours, theirs = (each.loc["PEEKABOO"] - each.loc["FOUND"] for each in (own, claimed))
 leads = (
     f"{ours[name]:+.1f} on {name} (reported: {theirs[name]:+.1f})" for name in own.columns[::-1]
 )
-spread = whole.query("Name == 'FOUND' and dataset == 'DUTS-TE'")["IoU (authors)"].std()
+spread = released.query("Name == 'FOUND' and dataset == 'DUTS-TE'")["IoU (authors)"].std()
 assert ((ours * theirs).dropna() > 0).all() and 0 < ours["DUTS-TE"] < spread
 display.say(f"""FOUND lands within {gaps["FOUND"]:.1f} points of its reported IoU on both sets, so the stand-ins cost a few points at most.
 PEEKABOO lands within {gaps["PEEKABOO"]:.1f} on the {seeds["Outcome"].eq("Found").sum()} seeds of {len(seeds)} that work. Their lead over FOUND is {" and ".join(leads)}.
@@ -180,7 +182,7 @@ LOST and TokenCut were published with a quarter of these patches, and come close
 # four variants from both starts, and tests them at 784 patches. There a seed can also invert.
 
 # %% tags=["remove-cell"]
-rows = brief[(brief["dataset"] == "ECSSD") & (brief["Method"] == "Head")]
+rows = variants[(variants["dataset"] == "ECSSD") & (variants["Method"] == "Head")]
 rows = rows.sort_values("recipe", ascending=False, kind="stable")
 outcomes, iou = rows.groupby(["recipe", "Outcome"]).size(), rows.groupby("recipe")["IoU"].mean()
 assert set(outcomes["Random start, as released"].index) == {"Collapsed", "Found", "Inverted"}
@@ -192,7 +194,7 @@ assert (
     outcomes["Random start, soft consistency"]["Found"]
     < outcomes["Random start, as released"]["Found"]
 )
-boxes = brief.groupby("recipe")["CorLoc"].mean()
+boxes = variants.groupby("recipe")["CorLoc"].mean()
 assert boxes["FOUND's start, as released"] > boxes["FOUND's start, no hidden branch"]
 
 # %% tags=["remove-input"]
@@ -212,10 +214,15 @@ display.figure(
 )
 
 # %% tags=["remove-input", "nbval-check-output"]
-ablated = short[short["Method"].isin(["Head", "LOST", "TokenCut"]) & (short["dataset"] == "ECSSD")]
-variants = ablated["recipe"].where(ablated["Method"] == "Head", ablated["Method"])
-display.measured(ablated.assign(Variant=variants), ["Variant"], ["IoU", "maxF", "Area"])
-located = pd.concat([short.assign(Method=short["Name"]), two]).dropna(subset=["Method", "CorLoc"])
+ablated = variants_shown[
+    variants_shown["Method"].isin(["Head", "LOST", "TokenCut"])
+    & (variants_shown["dataset"] == "ECSSD")
+]
+labels = ablated["recipe"].where(ablated["Method"] == "Head", ablated["Method"])
+display.measured(ablated.assign(Variant=labels), ["Variant"], ["IoU", "maxF", "Area"])
+located = pd.concat([variants_shown.assign(Method=variants_shown["Name"]), two]).dropna(
+    subset=["Method", "CorLoc"]
+)
 display.measured(located, ["Method"], ["CorLoc"])
 
 # %% [markdown]
