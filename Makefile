@@ -41,7 +41,7 @@ test: lint pytest ## Lint, types, pytest and nbval
 # not each compile cwlib. Those with two threads share the cores, so none may spin while it waits.
 pytest: export OMP_WAIT_POLICY := PASSIVE
 pytest: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1
-pytest: export PYTHONPATH := $(CURDIR)/tests/startup
+pytest: export PYTHONPATH := $(CURDIR)/tests/startup$(if $(PYTHONPATH),:$(PYTHONPATH))
 pytest: export PYTHONDONTWRITEBYTECODE :=
 pytest: html
 	OMP_NUM_THREADS=1 pytest -n logical --maxprocesses 4 --dist loadgroup
