@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cwlib.semantic import categorise
     from cwlib.training import train
 
-__version__ = "0.10.3"
+__version__ = "0.11.0"
 __all__ = [
     "CwlibError",
     "CyclicWalks",

@@ -133,6 +133,13 @@ class Method(nn.Module):
         """What a CPU should store beside each cached view of the first source."""
         return None
 
+    def held(self, features: Tensor) -> Tensor | None:
+        """What a GPU should keep beside these cached views, if there is room.
+
+        The loss then gets all of it, and the batch's indices into it, as ``derived``.
+        """
+        return None
+
     def chunk_entries(self) -> int:
         """How many entries of features a CPU should give the loss at once."""
         return 2_500_000

@@ -43,9 +43,9 @@ def test_each_speed_up_can_be_turned_off_alone(off, gone, monkeypatch):
     assert speed_ups(torch.device("cpu")) == []
 
 
-def test_only_decoding_ahead_is_on_by_default(monkeypatch):
+def test_all_but_processes_are_on_by_default(monkeypatch):
     monkeypatch.delenv("CWLIB_UNTESTED_GPU", raising=False)
-    assert speed_ups(GPU) == ["ahead"]
+    assert set(SPEED_UPS) - set(speed_ups(GPU)) == {"processes"}
 
 
 def test_a_misspelt_speed_up_is_refused(monkeypatch):

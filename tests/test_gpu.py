@@ -32,14 +32,9 @@ RECIPES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def every_speed_up(monkeypatch):
-    monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
-
-
-@pytest.fixture(params=["0", "1"], ids=["as users get it", "sped up"])
+@pytest.fixture(params=["", "all"], ids=["as users get it", "plain"])
 def gpu(request, monkeypatch):
-    monkeypatch.setenv("CWLIB_UNTESTED_GPU", request.param)
+    monkeypatch.setenv("CWLIB_OFF", request.param)
     return Backbone.of(preset(), device="cuda")
 
 
@@ -92,7 +87,21 @@ def test_speed_up(name, others, scenes, tmp_path, monkeypatch):
     assert runs[0].losses == pytest.approx(runs[1].losses, rel=0.02)
 
 
-def test_speed_up_processes(scenes, tmp_path):
+def test_speed_up_resident_targets_change_nothing(scenes, monkeypatch):
+    if choose_dtype(torch.device("cuda")) != torch.bfloat16:
+        pytest.skip("needs bfloat16")
+    settings, runs = RECIPES["paper"].replace(train_size=280, batch_size=4), []
+    anew = SIGNS["kernels"][0]
+    for off in ("", "resident"):
+        monkeypatch.setenv("CWLIB_OFF", off)
+        with patch(anew, side_effect=resolve_name(anew)) as sign:
+            runs.append(train(settings, scenes))
+        assert sign.called == bool(off)
+    assert_same(*runs)
+
+
+def test_speed_up_processes(scenes, tmp_path, monkeypatch):
+    monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
     if loading.cores() < 4:
         pytest.skip("needs four cores")
     (photos := tmp_path / "photos").mkdir()
@@ -100,7 +109,7 @@ def test_speed_up_processes(scenes, tmp_path):
         scenes[number % 5].image().save(photos / f"{number}.jpg")
     (photos / "bad.jpg").write_bytes(b"not a photograph")
     script = "import os, cwlib.cli; os.register_at_fork(before=lambda: os.write(1, b'fork'))"
-    for off in ("", "processes"):
+    for off in (offs := ("", "processes")):
         command = [
             sys.executable,
             "-c",
@@ -113,9 +122,9 @@ def test_speed_up_processes(scenes, tmp_path):
         done = subprocess.run(command, env=os.environ | {"CWLIB_OFF": off}, capture_output=True)
         assert b"128 of 129" in done.stdout and b"bad.jpg" in done.stderr, done.stderr
         assert (done.stdout.count(b"fork") > 2) == (not off)
-    for number in range(128):
-        pair = (Image.open(tmp_path / out / f"{number}.png") for out in ("o", "oprocesses"))
-        assert np.array_equal(*pair)
+    pairs = ([Image.open(tmp_path / f"o{off}/{n}.png") for off in offs] for n in range(128))
+    changed = {n: int(np.not_equal(*pair).sum()) for n, pair in enumerate(pairs)}
+    assert {n: pixels for n, pixels in changed.items() if pixels} == {}
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -127,6 +136,7 @@ def test_resuming_changes_nothing(recipe, gpu, scenes, tmp_path):
 
 
 def test_caches_checkpoints_and_records_know_the_speed_ups(scenes, tmp_path, monkeypatch):
+    monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
     settings, path, gpu = RECIPES["paper"], tmp_path / "run", Backbone.of(preset())
     train(settings.replace(steps=5), scenes, gpu, checkpoint=path)
     records.write(tmp_path / "on.json", {}, gpu)

@@ -1,6 +1,8 @@
 """With a GPU the kernels run on it, in bfloat16. Without one they run in Triton's interpreter."""
 
 import copy
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import timm
@@ -8,12 +10,13 @@ import torch
 from torch.nn.functional import normalize
 
 from cwlib import fast, walks
-from cwlib.backbone import fused
+from cwlib.backbone import Backbone, fused
 from cwlib.backbone.fused import FusedViT
 from cwlib.cyclic_walks import CyclicWalks
 from cwlib.fast import head, kernels
 from cwlib.runtime.devices import autocast
 from cwlib.settings import preset
+from cwlib.training.batches import Batches
 
 pytest.importorskip("triton")
 GPU = torch.cuda.is_available()
@@ -22,7 +25,6 @@ DEVICE = torch.device("cuda" if GPU else "cpu")
 
 @pytest.fixture(autouse=True)
 def only_kernels(monkeypatch):
-    monkeypatch.setenv("CWLIB_UNTESTED_GPU", "1")
     if not GPU:
         monkeypatch.setattr(kernels, "usable", lambda *_: True)
         monkeypatch.setattr("cwlib.fast.kernels.attention.PROGRAMS", 4)
@@ -70,6 +72,7 @@ def test_the_loss_equals_the_plain_equations(monkeypatch, patches, slots, width,
 
 CASES = {
     "released": (preset("paper"), (3, 5, 7, 40)),
+    "compiled as one graph": (preset("paper"), (3, 5, 7, 40)),
     "as written, with maps multiplied first": (preset("as-written", slots=7), (2, 9, 8, 20)),
     "position target": (preset("paper", "movi-e", patches=23, slots=17), (2, 5, 7, 136)),
     "several programs and blocks for an image": (preset("paper"), (2, 13, 11, 8)),
@@ -81,7 +84,7 @@ if GPU:
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_every_gradient_equals_that_of_the_plain_equations(case):
+def test_every_gradient_equals_that_of_the_plain_equations(case, monkeypatch):
     settings, shape = CASES[case]
     exact = CyclicWalks(settings.replace(temperature=0.3), shape[-1]).double()
     with torch.no_grad():  # LayerNorms start as the identity, which would hide mistakes.
@@ -90,11 +93,15 @@ def test_every_gradient_equals_that_of_the_plain_equations(case):
                 0.2, shape[-1] ** (-0.5 * (parameter.ndim - 1))
             )
     model, features = copy.deepcopy(exact).to(DEVICE, torch.float32), clustered(*shape)
+    model.compiled = case.startswith("compiled")
+    traced = partial(torch.compile, head._both_walks, fullgraph=True, backend="aot_eager")
+    monkeypatch.setattr(head, "_compiled", compiler := Mock(wraps=traced))
     torch.manual_seed(1)
     plain = exact.plain_loss(features)
     torch.manual_seed(1)
     with mixed():
         ours = model.loss(features.to(DEVICE, torch.float32))
+    assert compiler.called == model.compiled
     assert_near(ours, plain, 5e-3)
     (ours + plain).backward()
     for (name, parameter), known in zip(model.named_parameters(), exact.parameters(), strict=True):
@@ -104,17 +111,27 @@ def test_every_gradient_equals_that_of_the_plain_equations(case):
     assert_near(*whole, 0.1)
 
 
-def test_the_head_compiles_as_one_graph_with_the_same_gradients(monkeypatch):
-    compiled = torch.compile(head._both_walks, fullgraph=True, backend="aot_eager")
-    monkeypatch.setattr("cwlib.fast.head._compiled", lambda: compiled)
-    model, features = CyclicWalks(preset("paper"), 24).to(DEVICE), clustered(3, 5, 7, 24).float()
-    gradients = []
-    for model.compiled in (True, False):
-        with mixed():
-            loss = model.loss(features.to(DEVICE))
-        parts = torch.autograd.grad(loss, list(model.parameters()))
-        gradients.append(torch.cat([part.flatten() for part in parts]).cpu())
-    assert_near(*gradients, 0.1)
+def test_held_targets_give_the_loss_of_the_chosen_views(monkeypatch):
+    monkeypatch.setattr("cwlib.fast.targets.PATCHES", [35])
+    model, views = CyclicWalks(preset("paper"), 24).to(DEVICE), clustered(5, 5, 7, 24).float()
+    views, chosen = views.to(DEVICE), torch.tensor([4, 1, 1], device=DEVICE)
+    with mixed():
+        held = model.held(views)
+        right, wrong = (model.loss(views[chosen], derived=(held, n)) for n in (chosen, chosen - 1))
+        assert right == model.loss(views[chosen]) != wrong
+        assert CyclicWalks(preset("paper", patches=9), 24).to(DEVICE).held(views) is None
+
+
+def test_a_batch_comes_with_the_held_targets_of_its_own_views(tiny, scenes, monkeypatch):
+    monkeypatch.setattr("cwlib.fast.targets.PATCHES", [9])
+    monkeypatch.setattr("cwlib.training.batches.speed_ups", lambda _: ["resident"])
+    monkeypatch.setattr(Batches, "_fits", lambda *_: True)
+    backbone = Backbone.of(tiny, device=DEVICE, precision="auto" if GPU else "float32")
+    model = CyclicWalks(tiny, backbone.width).to(DEVICE)
+    ((features, (held, chosen)),) = Batches(scenes, backbone, model, progress=False).step(1)
+    assert len(held) == 10 and chosen.tolist() != sorted(chosen.tolist())
+    unit = normalize(features.flatten(1, 2).double().cpu(), dim=-1)
+    assert_near(held[chosen], walks.target(unit, tiny.threshold, tiny.temperature), 0.1)
 
 
 def test_the_fused_vit_equals_timms(monkeypatch):

@@ -44,7 +44,7 @@ def test_every_kernel_compiles_and_fits_in_shared_memory(tmp_path, capability, k
     env = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, __file__, str(capability), str(kib * 1024)]
     used = json.loads(subprocess.check_output(command, env=env))
-    assert len(used) == 7 and 0 < max(used.values()) <= kib * 1024
+    assert len(used) == 8 and 0 < max(used.values()) <= kib * 1024
 
 
 if __name__ == "__main__":

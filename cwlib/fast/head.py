@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from cwlib import walks
 from cwlib.fast import kernels, targets
 from cwlib.fast.attention import slot_attention
-from cwlib.fast.loss import parts_whole_parts_loss, sparse_loss
+from cwlib.fast.loss import held_loss, parts_whole_parts_loss, sparse_loss
 from cwlib.settings import Settings
 
 # Features, and the threshold and temperature that make a target of them.
@@ -64,6 +64,16 @@ class FastWalks:
             )
         return None
 
+    def held(self: Any, features: Tensor) -> Tensor | None:
+        parts = self.parts(features)
+        if not ((stored := self.derived(parts.shape[1])) and self.input_dtype() == torch.float16):
+            return None
+        from cwlib.fast.kernels import norms, walk
+
+        # By the kernels of a step that has none, so that both give the same bits.
+        _, unit = norms.standardise(parts, self.attention.norm_inputs.eps)
+        return walk.target(unit, slice(0, None), *stored.arguments)
+
     def input_dtype(self: Any) -> torch.dtype:
         usable = kernels.usable(self.attention.q.weight.detach(), self.settings.slots)
         return torch.float16 if self.settings.method == "walks" and usable else torch.float32
@@ -99,6 +109,8 @@ def _losses(
     wpw = pwp = up.new_zeros(())
     if settings.alpha:
         wpw = -((down * up).sum(dim=-1) + walks.EPSILON).log().mean()
+    if isinstance(known, tuple):
+        return wpw, held_loss(up, down, *known)
     if known:
         return wpw, sparse_loss(up, down, known)
     for number, (source, threshold, temperature) in enumerate(goals if settings.beta else []):

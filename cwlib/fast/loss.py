@@ -55,6 +55,13 @@ def sparse_loss(up: Tensor, down: Tensor, targets: Sequence[csr_array | np.ndarr
     return _mean(up, down, totals.sum(), d_up, d_down)
 
 
+def held_loss(up: Tensor, down: Tensor, targets: Tensor, chosen: Tensor) -> Tensor:
+    """The same loss from the (B,) ``chosen`` of a GPU's (views, N, N) float16 ``targets``."""
+    from cwlib.fast.kernels.walk import against
+
+    return _mean(up, down, *against(targets, chosen, up.detach(), down.detach()))
+
+
 def _sparse(up: np.ndarray, down: np.ndarray, goal: csr_array) -> tuple[Tensor, ...]:
     """:func:`_dense` for one image, whose steps come as (N, K)."""
     steps = up.repeat(np.diff(goal.indptr), axis=0) * down.take(goal.indices, axis=0)

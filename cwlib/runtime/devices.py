@@ -51,15 +51,16 @@ def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.d
 def speed_ups(device: torch.device) -> list[str]:
     """The ``SPEED_UPS`` that ``device`` may use, less those in ``$CWLIB_OFF``.
 
-    All but ``ahead`` are only partly tested on a GPU, and need ``CWLIB_UNTESTED_GPU=1``.
+    ``processes`` has not passed its test on a GPU, and needs ``CWLIB_UNTESTED_GPU=1``.
     """
     off = os.environ.get("CWLIB_OFF", "").replace(",", " ").split()
     if unknown := [name for name in off if name not in ("all", *SPEED_UPS)]:
         raise CwlibError(f"CWLIB_OFF takes all, {', '.join(SPEED_UPS)}; not {unknown[0]!r}.")
     if device.type != "cuda" or "all" in off:
         return []
-    offered = SPEED_UPS if os.environ.get("CWLIB_UNTESTED_GPU") == "1" else ("ahead",)
-    return [name for name in offered if name not in off]
+    if os.environ.get("CWLIB_UNTESTED_GPU") != "1":
+        off.append("processes")
+    return [name for name in SPEED_UPS if name not in off]
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

@@ -15,7 +15,7 @@ from cwlib.errors import CwlibError
 from cwlib.images import AnyView, Edited, Native, Whole
 from cwlib.method import Chunk, Derived, Method, Source
 from cwlib.runtime import distributed, loading
-from cwlib.runtime.devices import speed_ups
+from cwlib.runtime.devices import autocast, speed_ups
 
 # An epoch, and the number of a view or image.
 Place = tuple[int, int]
@@ -69,6 +69,7 @@ class Batches:
                 distributed.wait()  # Machines that do not share a disk then compute the rest.
             cache.fill(progress)
         self.resident = self._resident()
+        self.held = self._held()
 
     @property
     def fingerprint(self) -> str:
@@ -101,7 +102,8 @@ class Batches:
             return tuple(output for outputs in seen for output in outputs.values())
         if self.resident:
             indices = loaded[0].to(self.backbone.device)
-            return tuple(held.index_select(0, indices).to(dtype) for held in self.resident)
+            chunk = tuple(each.index_select(0, indices).to(dtype) for each in self.resident)
+            return chunk if self.held is None else (*chunk, (self.held, indices))
         device = self.backbone.device
         return tuple(x.to(device).to(dtype) if isinstance(x, Tensor) else x for x in loaded)
 
@@ -121,10 +123,29 @@ class Batches:
         """Every cached output on the GPU, if they fit in half of its free memory."""
         if "resident" not in speed_ups(self.backbone.device) or self.ragged:
             return []
-        size = sum(cache.size(name) for cache, name in self._outputs())
-        if 2 * size > torch.cuda.mem_get_info(self.backbone.device)[0]:
+        if not self._fits(sum(cache.size(name) for cache, name in self._outputs())):
             return []
         return [cache.whole(name) for cache, name in self._outputs()]
+
+    def _held(self) -> Tensor | None:
+        """What the method derives from every resident view, if that fits too."""
+        if not self.resident:
+            return None
+        views, size = self.resident[0], self.settings.batch_size
+        with autocast(self.backbone.device, self.backbone.dtype):
+            first = self.model.held(views[:1])
+            if first is None or not self._fits(first.nbytes * len(views)):
+                return None
+            held = first.new_empty(len(views), *first.shape[1:])
+            for start in range(0, len(views), size):
+                part = self.model.held(views[start : start + size])
+                assert part is not None
+                held[start : start + size] = part
+        return held
+
+    def _fits(self, size: int) -> bool:
+        torch.cuda.empty_cache()  # An earlier run's memory would otherwise count as used.
+        return 2 * size <= torch.cuda.mem_get_info(self.backbone.device)[0]
 
     def _ahead[T, R](self, load: Callable[[T], R], jobs: Sequence[T], images: int) -> Iterator[R]:
         if self.resident:
@@ -152,7 +173,7 @@ class Batches:
             return tuple(map(loading.stack, zip(*loading.each(self._views, places), strict=True)))
         if self.resident:
             # From pinned memory, the copy does not wait for the device.
-            return (torch.tensor(indices, pin_memory=True),)
+            return (torch.tensor(indices, pin_memory=self.resident[0].is_cuda),)
         dtype = torch.float32 if self.backbone.device.type == "cpu" else torch.float16
         stored = tuple(cache.stored(indices, name, dtype) for cache, name in self._outputs())
         if not self.derived:
