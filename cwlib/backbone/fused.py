@@ -7,7 +7,6 @@ import torch
 from timm.layers import Attention, LayerScale, Mlp
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
-from torch.backends.cuda import SDPAParams, can_use_flash_attention
 from torch.nn.functional import linear, scaled_dot_product_attention
 
 from cwlib.fast import kernels, tiles
@@ -94,21 +93,7 @@ def _attend(projected: Tensor, heads: int) -> Tensor:
     # Without AMX, PyTorch's own is no faster in bfloat16 than in float32. Plain products are.
     if projected.is_cpu and projected.dtype == torch.bfloat16:
         attend = attend if torch.cpu.get_capabilities().get("amx_bf16") else tiled_attention
-    elif projected.is_cuda and projected[..., 0].numel() < KERNEL_TOKENS:
-        attend = _flash_attention
     return attend(queries, keys, values).transpose(1, 2).flatten(2)
-
-
-def _flash_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """Attention without cuDNN, which an H100 prefers and which is built anew for each shape.
-
-    Threads that start together may also differ in that preference, and so in their rounding.
-    ``sdpa_kernel`` would choose for the whole process.
-    """
-    asked = SDPAParams(queries, keys, values, None, 0.0, False, False)
-    if queries.shape[-1] % 8 or not can_use_flash_attention(asked):
-        return scaled_dot_product_attention(queries, keys, values)
-    return torch.ops.aten._scaled_dot_product_flash_attention(queries, keys, values)[0]
 
 
 def tiled_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
